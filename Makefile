@@ -1,0 +1,36 @@
+SHELL := bash
+export PATH := $(CURDIR)/.tools/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
+
+EDGEWARD := $(or $(CARGO_TARGET_DIR),target)/debug/edgeward
+VENV := .tools/venv/bin
+
+.PHONY: help demo run test lint build
+# Two targets at once would install into the same folders.
+.NOTPARALLEL:
+
+help: ## List the targets; each installs what it is missing
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-5s  %s\n", $$1, $$2}' Makefile
+
+demo: build ## Show a request cap, a lockout and a stopped password spray through Envoy
+	@python3 envoy/demo/demo.py --edgeward "$(EDGEWARD)"
+
+run: build ## Run Envoy, edgeward and the demo application until Ctrl-C (POLICY=path)
+	@if command -v npm >/dev/null; then scripts/setup.sh altcha || echo "The login page will have no ALTCHA widget."; fi
+	@exec python3 envoy/demo/run.py --edgeward "$(EDGEWARD)" $(if $(POLICY),--policy "$(POLICY)")
+
+test: ## Run every test
+	@scripts/setup.sh test
+	cargo test --locked
+
+lint: ## Check the format and lints of Rust, Python and shell
+	@scripts/setup.sh lint
+	cargo fmt --check
+	cargo clippy --all-targets --locked -- -D warnings
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy --strict
+	find . \( -name target -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
+
+build:
+	@scripts/setup.sh demo
+	cargo build --locked
