@@ -42,24 +42,19 @@ fuzz_target!(|data: &[u8]| {
 
     let Ok(fields) = submission.fields() else { return };
     for name in &*NAMES {
-        let Ok(account) = AccountSource::Field(name.clone()).read(&submission, Some(&fields), fold_accents)
-        else {
+        let Ok(account) = AccountSource::Field(name.clone()).read(&submission, Some(&fields), fold_accents) else {
             continue;
         };
         let in_body = plain_reading(content_type, body, name);
         // Whatever a plain parser finds is the account that is counted.
         for value in in_body.iter().flatten().chain(&form_values(query, name)) {
-            assert_eq!(
-                account.as_ref().map(|account| &account.folded),
-                Some(&fold_account(value, fold_accents))
-            );
+            assert_eq!(account.as_ref().map(|account| &account.folded), Some(&fold_account(value, fold_accents)));
         }
         let Some(account) = account else { continue };
         check_folding(&account, fold_accents);
         // A success may clear a count only if a plain parser finds that very name in the body.
         if let (Some(spelled), Some(values)) = (&account.spelled, &in_body) {
-            let values: Vec<_> =
-                values.iter().map(|value| value.trim_matches(' ').to_ascii_lowercase()).collect();
+            let values: Vec<_> = values.iter().map(|value| value.trim_matches(' ').to_ascii_lowercase()).collect();
             assert_eq!(values, [spelled.as_str()]);
         }
     }

@@ -89,10 +89,7 @@ fn from_header(submission: &Submission, name: &str) -> Result<Option<Reading>, U
     if value.contains(&b',') {
         return Err(Unreadable::Repeated);
     }
-    Ok(Some(Reading {
-        value: Charset::Utf8.decode(value)?.to_owned(),
-        certain: submission.header(name).is_some(),
-    }))
+    Ok(Some(Reading { value: Charset::Utf8.decode(value)?.to_owned(), certain: submission.header(name).is_some() }))
 }
 
 fn from_basic(submission: &Submission) -> Result<Option<Reading>, Unreadable> {

@@ -140,8 +140,7 @@ impl Body {
 impl Entry {
     pub fn read_as(&self, name: &FieldName) -> Option<Found> {
         let relation = name.relate(&self.key)?;
-        let value =
-            if relation == Relation::Reshapes { Err(Unreadable::NotText) } else { self.value.clone() };
+        let value = if relation == Relation::Reshapes { Err(Unreadable::NotText) } else { self.value.clone() };
         Some(Found { value, certain: self.certain && relation == Relation::Exact })
     }
 }

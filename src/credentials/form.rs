@@ -27,8 +27,7 @@ pub(super) fn pairs(text: &[u8]) -> impl Iterator<Item = Entry> {
     text.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty()).flat_map(|pair| {
         let repeats_key = !split_pair(pair).0.contains(&b';');
         let pieces = pair.split(|&byte| byte == b';').skip(usize::from(repeats_key));
-        let hidden =
-            pieces.filter(|piece| !piece.is_empty()).map(|piece| Entry { certain: false, ..entry(piece) });
+        let hidden = pieces.filter(|piece| !piece.is_empty()).map(|piece| Entry { certain: false, ..entry(piece) });
         std::iter::once(entry(pair)).chain(hidden)
     })
 }
@@ -88,10 +87,7 @@ fn could_be_json(body: &[u8]) -> bool {
     match &body[start..] {
         [b'{' | b'/' | b'#', ..] => true,
         array @ [b'[', ..] => {
-            matches!(
-                serde_json::Deserializer::from_slice(array).into_iter::<IgnoredAny>().next(),
-                Some(Ok(_))
-            )
+            matches!(serde_json::Deserializer::from_slice(array).into_iter::<IgnoredAny>().next(), Some(Ok(_)))
         }
         _ => false,
     }

@@ -74,13 +74,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn descend(&mut self, step: usize, certain: bool) -> Walk<'_> {
-        Walk {
-            name: self.name,
-            step,
-            certain: self.certain && certain,
-            charset: self.charset,
-            found: self.found,
-        }
+        Walk { name: self.name, step, certain: self.certain && certain, charset: self.charset, found: self.found }
     }
 }
 
@@ -114,9 +108,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
                     self.found.push(Found { value: Err(Unreadable::Repeated), certain: false });
                 }
                 map.next_value_seed(self.descend(self.step + 1, relation == Relation::Exact))?;
-            } else if self.step == 0
-                && matches!(self.name.relate(&key), Some(Relation::Exact | Relation::Variant))
-            {
+            } else if self.step == 0 && matches!(self.name.relate(&key), Some(Relation::Exact | Relation::Variant)) {
                 // Some frameworks expand a key such as `user[email]` in JSON as they do in a form.
                 map.next_value_seed(self.descend(self.name.depth(), false))?;
             } else {

@@ -46,9 +46,9 @@ impl<'a> Media<'a> {
 }
 
 fn is_json(media_type: &str) -> bool {
-    media_type.strip_prefix("application/").is_some_and(|subtype| {
-        subtype == "json" || (subtype.ends_with("+json") && !subtype.contains("urlencoded"))
-    })
+    media_type
+        .strip_prefix("application/")
+        .is_some_and(|subtype| subtype == "json" || (subtype.ends_with("+json") && !subtype.contains("urlencoded")))
 }
 
 fn is_boundary(boundary: &str) -> bool {
@@ -76,10 +76,7 @@ impl Charset {
     }
 
     pub fn decode(self, bytes: &[u8]) -> Result<&str, Unreadable> {
-        str::from_utf8(bytes)
-            .ok()
-            .filter(|text| self == Self::Utf8 || text.is_ascii())
-            .ok_or(Unreadable::Charset)
+        str::from_utf8(bytes).ok().filter(|text| self == Self::Utf8 || text.is_ascii()).ok_or(Unreadable::Charset)
     }
 }
 
@@ -127,8 +124,7 @@ fn split_argument(text: &str) -> Option<(&str, &str)> {
     let Some(quoted) = text.strip_prefix('"') else {
         let (argument, rest) = split_before_semicolon(text);
         // PHP takes single quotes for quotes.
-        return (!argument.starts_with('\'') && !argument.contains(['"', ' ', '\t']))
-            .then_some((argument, rest));
+        return (!argument.starts_with('\'') && !argument.contains(['"', ' ', '\t'])).then_some((argument, rest));
     };
     let (argument, rest) = quoted.split_once('"')?;
     let (junk, rest) = split_before_semicolon(rest);

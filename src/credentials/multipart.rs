@@ -50,9 +50,7 @@ fn split<'a>(body: &'a [u8], boundary: &str) -> Result<Vec<&'a [u8]>, Unreadable
             return Err(Unreadable::TooComplex);
         }
         let (part, tail) = split_once(rest, delimiter.as_bytes()).ok_or(Malformed)?;
-        parts.push(
-            part.strip_prefix(b"\r\n").and_then(|part| part.strip_suffix(b"\r\n")).ok_or(AmbiguousBody)?,
-        );
+        parts.push(part.strip_prefix(b"\r\n").and_then(|part| part.strip_suffix(b"\r\n")).ok_or(AmbiguousBody)?);
         rest = tail;
     }
 }
@@ -81,12 +79,10 @@ impl<'a> Part<'a> {
         if content_type.parameters.iter().any(|(key, value)| key == "name" || mentions_name(value)) {
             return Err(AmbiguousBody);
         }
-        let is_encoded = encoding.is_some_and(|encoding| {
-            !["7bit", "8bit", "binary"].iter().any(|one| encoding.eq_ignore_ascii_case(one))
-        });
+        let is_encoded = encoding
+            .is_some_and(|encoding| !["7bit", "8bit", "binary"].iter().any(|one| encoding.eq_ignore_ascii_case(one)));
         // Android code often labels a text part with the type of the whole body.
-        let text = if is_file || !matches!(content_type.value.as_str(), "text/plain" | "multipart/form-data")
-        {
+        let text = if is_file || !matches!(content_type.value.as_str(), "text/plain" | "multipart/form-data") {
             Err(Unreadable::NotText)
         } else if is_encoded || content_type.get("boundary").is_some() {
             Err(AmbiguousBody)
@@ -99,8 +95,7 @@ impl<'a> Part<'a> {
 
 /// The values of the headers that clients send, each at most once, with no folded lines or bare LF.
 fn headers(head: &str) -> Result<[Option<&str>; 4], Unreadable> {
-    const NAMES: [&str; 4] =
-        ["content-disposition", "content-type", "content-transfer-encoding", "content-length"];
+    const NAMES: [&str; 4] = ["content-disposition", "content-type", "content-transfer-encoding", "content-length"];
     let mut values = [None; 4];
     for line in head.split("\r\n") {
         let (name, value) = line.split_once(':').ok_or(AmbiguousBody)?;
@@ -116,12 +111,12 @@ fn headers(head: &str) -> Result<[Option<&str>; 4], Unreadable> {
 fn disposition_of(text: &str) -> Option<(&str, bool)> {
     let header = Header::parse(text).filter(|header| header.value == "form-data")?;
     let name = header.get("name")?;
-    let is_plain = header.parameters.iter().all(|(key, value)| {
-        matches!(key.as_str(), "name" | "filename" | "filename*") && !mentions_name(value)
-    });
+    let is_plain = header
+        .parameters
+        .iter()
+        .all(|(key, value)| matches!(key.as_str(), "name" | "filename" | "filename*") && !mentions_name(value));
     // Only some servers undo backslash escapes and the encoded words of RFC 2047.
-    (is_plain && !name.contains(['\\', ';']) && !name.contains("=?"))
-        .then_some((name, header.parameters.len() > 1))
+    (is_plain && !name.contains(['\\', ';']) && !name.contains("=?")).then_some((name, header.parameters.len() > 1))
 }
 
 /// Whether a parser that splits at `;` without regard to quotes would find a `name` in this value.

@@ -37,14 +37,10 @@ impl FieldName {
             ));
         }
         if text.chars().any(is_invisible) || path.iter().any(|step| step.trim() != *step) {
-            return Err(format!(
-                "the field name {text:?} has a stray space or invisible character; remove it"
-            ));
+            return Err(format!("the field name {text:?} has a stray space or invisible character; remove it"));
         }
         if path.len() > MAX_PATH {
-            return Err(format!(
-                "the field name {text:?} is nested too deeply; use at most {MAX_PATH} parts"
-            ));
+            return Err(format!("the field name {text:?} is nested too deeply; use at most {MAX_PATH} parts"));
         }
         let name = Self::from_path(&path);
         if text != name.dotted && text != name.bracketed {
@@ -63,8 +59,7 @@ impl FieldName {
 
     pub(super) fn from_path(path: &[&str]) -> Self {
         let folded_path: Vec<String> = path.iter().map(|step| fold_key(step)).collect();
-        let bracket =
-            |(index, step): (usize, &&str)| if index == 0 { step.to_string() } else { format!("[{step}]") };
+        let bracket = |(index, step): (usize, &&str)| if index == 0 { step.to_string() } else { format!("[{step}]") };
         Self {
             written: path.join("."),
             path: path.iter().map(|step| step.to_string()).collect(),

@@ -21,10 +21,7 @@ pub struct Submission<'a> {
 impl<'a> Submission<'a> {
     /// The first header of this name.
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
-        self.headers
-            .iter()
-            .find(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes()))
-            .map(|&(_, value)| value)
+        self.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes())).map(|&(_, value)| value)
     }
 
     /// Whether a header or a `_method` field asks for another method than the request has.
@@ -58,9 +55,8 @@ impl<'a> Submission<'a> {
     }
 
     fn lists_only(&self, name: &str, allowed: &[&str]) -> bool {
-        self.list(name).all(|item| {
-            item.is_empty() || allowed.iter().any(|one| item.eq_ignore_ascii_case(one.as_bytes()))
-        })
+        self.list(name)
+            .all(|item| item.is_empty() || allowed.iter().any(|one| item.eq_ignore_ascii_case(one.as_bytes())))
     }
 
     fn query(&self) -> &'a [u8] {
@@ -81,16 +77,13 @@ impl<'a> Submission<'a> {
             return Err(Unreadable::Compressed);
         }
         let mut types = self.headers_like("content-type");
-        let (Some(content_type), Some(_), None) = (self.header("content-type"), types.next(), types.next())
-        else {
+        let (Some(content_type), Some(_), None) = (self.header("content-type"), types.next(), types.next()) else {
             return Err(Unreadable::ContentType);
         };
         match Media::parse(content_type)? {
             (Media::Json, charset) => json::Document::parse(self.body, charset).map(Body::Json),
             (Media::Form, charset) => Body::form(form::parse_body(self.body)?, charset),
-            (Media::Multipart { boundary }, charset) => {
-                Body::form(multipart::parse(self.body, boundary)?, charset)
-            }
+            (Media::Multipart { boundary }, charset) => Body::form(multipart::parse(self.body, boundary)?, charset),
         }
     }
 
@@ -103,9 +96,7 @@ impl<'a> Submission<'a> {
         // Envoy checks an upgrade without waiting for its body.
         let is_withheld = || {
             self.method.eq_ignore_ascii_case("CONNECT")
-                || ["upgrade", ":protocol", "transfer-encoding"]
-                    .iter()
-                    .any(|name| self.header(name).is_some())
+                || ["upgrade", ":protocol", "transfer-encoding"].iter().any(|name| self.header(name).is_some())
         };
         !self.lists_only("x-envoy-auth-partial-body", &["false"])
             || self.list("content-length").any(is_longer)

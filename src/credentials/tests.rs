@@ -57,14 +57,8 @@ impl Request {
     }
 
     fn with<T>(&self, read: impl FnOnce(&Submission) -> T) -> T {
-        let headers: Vec<_> =
-            self.headers.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect();
-        read(&Submission {
-            method: self.method,
-            target: self.target.as_bytes(),
-            headers: &headers,
-            body: &self.body,
-        })
+        let headers: Vec<_> = self.headers.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect();
+        read(&Submission { method: self.method, target: self.target.as_bytes(), headers: &headers, body: &self.body })
     }
 
     fn account(&self, source: &AccountSource) -> Seen {
@@ -221,10 +215,7 @@ fn a_variant_key_counts_alone_and_is_refused_beside_the_field() {
             check(
                 FORM,
                 field,
-                &[
-                    (&format!("{key}=bob"), counted("bob")),
-                    (&format!("{field}=x&{key}=bob"), Refused(Repeated)),
-                ],
+                &[(&format!("{key}=bob"), counted("bob")), (&format!("{field}=x&{key}=bob"), Refused(Repeated))],
             );
             let request = post(FORM, format!("{field}=x")).query(&format!("{key}=bob"));
             assert_eq!(request.field(field), Refused(Repeated), "{key}");
@@ -252,10 +243,7 @@ fn multipart_bodies() {
             (plain.trim_end(), named("bob")),
             (&format!("\r\n{plain}"), named("bob")),
             (&multipart(&[(email, "")]), named("")),
-            (
-                &multipart(&[("name=email\r\nContent-Type: text/plain; charset=utf-8", "Jürgen")]),
-                named("jürgen"),
-            ),
+            (&multipart(&[("name=email\r\nContent-Type: text/plain; charset=utf-8", "Jürgen")]), named("jürgen")),
             (&with("Content-Transfer-Encoding: binary\r\nContent-Length: 3", "bob"), named("bob")),
             (&with("Content-Type: text/plain; charset=ISO-8859-1", "bob"), named("bob")),
             (&beside("name=password", "\r\n\r\n--\n\"\0"), named("bob")),
@@ -409,11 +397,7 @@ fn basic_accounts() {
         (basic(b"bob"), Refused(BasicCredentials)),
         (basic(b"bob\xff:x"), Refused(Charset)),
     ] {
-        assert_eq!(
-            bare("GET").header("authorization", &value).account(&AccountSource::Basic),
-            expected,
-            "{value}"
-        );
+        assert_eq!(bare("GET").header("authorization", &value).account(&AccountSource::Basic), expected, "{value}");
     }
 }
 
@@ -465,8 +449,8 @@ fn long_names_and_bodies_are_read() {
 
 fn random_text(rng: &mut StdRng) -> String {
     const PIECES: [&str; 24] = [
-        "a", "I", "ı", "ß", "ᾼ", "¨", "ᄒ", "ᅡ", "\u{301}", "\u{307}", "\u{345}", "\u{34f}", " ", "\r\n",
-        "\"", "\\", "%", "%u", "+", ";", "&email=", "--", "{", "]=",
+        "a", "I", "ı", "ß", "ᾼ", "¨", "ᄒ", "ᅡ", "\u{301}", "\u{307}", "\u{345}", "\u{34f}", " ", "\r\n", "\"", "\\",
+        "%", "%u", "+", ";", "&email=", "--", "{", "]=",
     ];
     (0..rng.random_range(0..8))
         .map(|_| match rng.random_range(0..4) {
