@@ -1,0 +1,143 @@
+//! The memory store: sharded, bounded, and exact within one process.
+
+mod shard;
+
+use std::hash::BuildHasher;
+
+use metrics::{Counter, Gauge};
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+use self::shard::{Entry, Room, Shard};
+use super::transaction::{Refusals, skip_for_known_sources};
+use super::{Key, Outcomes, Step};
+use crate::clock::{Clock, Millis};
+use crate::limit::{Op, Outcome, State, Verdict};
+use crate::telemetry::{Metrics, catalog};
+
+const MAX_SHARDS: usize = 64;
+const MIN_SHARD_KEYS: usize = 1_024;
+/// A sweep visits this fraction of each shard, so that it holds no lock for long.
+const SWEEPS_PER_ROUND: usize = 16;
+
+pub struct MemoryStore {
+    /// The first half holds rate counters and the second logins and leases, so that a flood of the
+    /// one kind takes no room from the other.
+    shards: Box<[Mutex<Shard>]>,
+    /// Seeded at random, so that a caller cannot aim keys at one shard.
+    hasher: foldhash::quality::RandomState,
+    clock: Clock,
+    keys: Gauge,
+    evictions: Counter,
+    overflows: Counter,
+}
+
+impl MemoryStore {
+    pub fn new(max_keys: usize, clock: Clock, metrics: &Metrics) -> Self {
+        let per_kind = (max_keys / MIN_SHARD_KEYS).clamp(1, MAX_SHARDS);
+        let shards = |keys: usize| (0..per_kind).map(move |_| Mutex::new(Shard::new(keys / per_kind)));
+        Self {
+            shards: shards(max_keys - max_keys / 4).chain(shards(max_keys / 4)).collect(),
+            hasher: foldhash::quality::RandomState::default(),
+            clock,
+            keys: metrics.gauge(&catalog::MEMORY_KEYS, &[]),
+            evictions: metrics.counter(&catalog::MEMORY_EVICTIONS, &[]),
+            overflows: metrics.counter(&catalog::MEMORY_OVERFLOWS, &[]),
+        }
+    }
+
+    /// Runs one transaction, and tells the time at which it ran.
+    pub fn execute(&self, steps: &[Step]) -> (Outcomes, Millis) {
+        let homes: SmallVec<[usize; 4]> = steps.iter().map(|step| self.home_of(step.key, &step.op)).collect();
+        // Locking in order rules out a deadlock.
+        let mut order = homes.clone();
+        order.sort_unstable();
+        order.dedup();
+        let mut locked: SmallVec<[MutexGuard<'_, Shard>; 4]> = order.iter().map(|&i| self.shards[i].lock()).collect();
+        let lock_of = |home: &usize| order.partition_point(|other| other < home);
+        // Read under the locks, so that time never runs backwards for a key.
+        let now = self.clock.now();
+
+        let mut outcomes: Outcomes =
+            steps.iter().zip(&homes).map(|(step, home)| self.check(&mut locked[lock_of(home)], step, now)).collect();
+        skip_for_known_sources(steps, &mut outcomes);
+        let refusals = Refusals::among(steps, &outcomes);
+        for ((step, home), outcome) in steps.iter().zip(&homes).zip(&mut outcomes) {
+            if refusals.lets(step, outcome) {
+                let shard = &mut locked[lock_of(home)];
+                let entry = match shard.entries.get_mut(&step.key) {
+                    Some(entry) => entry,
+                    None => {
+                        self.make_room(shard, now);
+                        shard.entries.entry(step.key).or_default()
+                    }
+                };
+                step.op.apply(&mut entry.state, now, outcome);
+                entry.keep(outcome, now);
+            }
+        }
+        (outcomes, now)
+    }
+
+    /// Copies what Redis said of a login, so that an outage gives a guesser no fresh start.
+    pub fn mirror(&self, step: &Step, told: &Outcome) {
+        let Op::Attempt(lockout, caller, _) = &step.op else { return };
+        let mut shard = self.shards[self.home_of(step.key, &step.op)].lock();
+        let now = self.clock.now();
+        let is_news = told.used > 0 || told.known;
+        if shard.entries.contains_key(&step.key) || (is_news && self.make_room(&mut shard, now)) {
+            let entry = shard.entries.entry(step.key).or_default();
+            let reset = entry.state.attempts().adopt(lockout, caller, told, now);
+            entry.keep(&Outcome { reset, ..*told }, now);
+        }
+    }
+
+    /// Gives back the memory of some expired keys. Call it about once a second.
+    pub fn sweep(&self) {
+        let now = self.clock.now();
+        let sweep = |shard: &Mutex<Shard>| {
+            let mut shard = shard.lock();
+            let count = (shard.entries.len() / SWEEPS_PER_ROUND).max(64);
+            shard.sweep(count, now);
+            shard.entries.len()
+        };
+        self.keys.set(self.shards.iter().map(sweep).sum::<usize>() as f64);
+    }
+
+    fn home_of(&self, key: Key, op: &Op) -> usize {
+        let per_kind = self.shards.len() / 2;
+        let first = if matches!(op, Op::Lease(_) | Op::Attempt(..)) { per_kind } else { 0 };
+        first + self.hasher.hash_one(key) as usize % per_kind
+    }
+
+    fn check(&self, shard: &mut Shard, step: &Step, now: Millis) -> Outcome {
+        if let Some(entry) = shard.entries.get_mut(&step.key) {
+            let outcome = step.op.check(&mut entry.state, now);
+            entry.keep(&outcome, now);
+            return outcome;
+        }
+        let outcome = step.op.check(&mut State::Empty, now);
+        if outcome.verdict != Verdict::Pass || !step.op.writes() || self.make_room(shard, now) {
+            return outcome;
+        }
+        // Every key in reach is refusing someone. A request may pass uncounted, but never a guess.
+        self.overflows.increment(1);
+        let is_guess = step.op.asks() && matches!(step.op, Op::Attempt(..));
+        Outcome::of(if is_guess { Verdict::Unavailable } else { Verdict::Skipped })
+    }
+
+    fn make_room(&self, shard: &mut Shard, now: Millis) -> bool {
+        let room = shard.make_room(now);
+        if room == Room::Evicted {
+            self.evictions.increment(1);
+        }
+        room != Room::None
+    }
+}
+
+impl Entry {
+    fn keep(&mut self, outcome: &Outcome, now: Millis) {
+        self.expires = now + outcome.reset;
+        self.pinned_until = self.pinned_until.max(now + outcome.wait);
+    }
+}

@@ -1,0 +1,88 @@
+//! Where counts live. One call, [`Store::execute`], serves every layer.
+
+mod fallback;
+mod key;
+mod l1;
+mod memory;
+mod redis;
+mod shared;
+mod transaction;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use self::key::{KEY_PREFIX, Key, KeyMaker, KeyParts};
+use self::memory::MemoryStore;
+use self::redis::RedisStore;
+pub use self::redis::{RedisError, RedisSettings};
+use self::shared::SharedStore;
+pub use self::transaction::{Group, Outcomes, Placement, Step};
+use crate::clock::Clock;
+use crate::telemetry::Metrics;
+
+pub const DEFAULT_MAX_KEYS: usize = 1_000_000;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct StoreSettings {
+    pub max_keys: usize,
+    pub redis: Option<RedisSettings>,
+}
+
+impl Default for StoreSettings {
+    fn default() -> Self {
+        Self { max_keys: DEFAULT_MAX_KEYS, redis: None }
+    }
+}
+
+pub struct Executed {
+    /// One for each step, in order.
+    pub outcomes: Outcomes,
+    /// Redis did not answer for some step.
+    pub degraded: bool,
+}
+
+pub struct Store {
+    memory: Arc<MemoryStore>,
+    shared: Option<SharedStore>,
+}
+
+impl Store {
+    /// Returns once the first try to reach Redis has ended. Only a fault of configuration is an error.
+    pub async fn open(settings: StoreSettings, clock: Clock, metrics: &Metrics) -> Result<Self, RedisError> {
+        let memory = Arc::new(MemoryStore::new(settings.max_keys, clock.clone(), metrics));
+        let swept = Arc::downgrade(&memory);
+        tokio::spawn(async move {
+            while swept.upgrade().map(|memory| memory.sweep()).is_some() {
+                tokio::time::sleep(SWEEP_INTERVAL).await;
+            }
+        });
+        let shared = match settings.redis {
+            Some(redis) => Some(SharedStore::new(RedisStore::open(redis, metrics).await?, clock, metrics)),
+            None => None,
+        };
+        Ok(Self { memory, shared })
+    }
+
+    pub fn has_redis(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    /// A secret that all replicas on this Redis hold, once it has been reached.
+    pub fn common_secret(&self) -> Option<Arc<String>> {
+        self.shared.as_ref().and_then(|shared| shared.redis.common_secret())
+    }
+
+    /// Runs the steps all or nothing, and answers by `deadline` whatever Redis does.
+    pub async fn execute(&self, steps: &[Step], deadline: Instant) -> Executed {
+        match &self.shared {
+            Some(shared) if steps.iter().any(|step| !step.placement.local) => {
+                // Boxed, so that a call that stays in memory does not carry this future's size.
+                Box::pin(shared.execute(&self.memory, steps, deadline)).await
+            }
+            _ => Executed { outcomes: self.memory.execute(steps).0, degraded: false },
+        }
+    }
+}

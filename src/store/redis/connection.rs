@@ -1,0 +1,62 @@
+//! One connection to one Redis. It never reconnects, queues or retries by itself: after any fault
+//! its owner drops it and opens another, so no write is sent twice and none is replayed later.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use fred::error::{Error, ErrorKind};
+use fred::prelude::{Builder, Client, ClientLike, Config, LuaInterface, Value};
+use fred::types::ConnectHandle;
+
+use super::wire::{Batch, SCRIPT, SCRIPT_HASH};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Connection {
+    client: Client,
+    task: ConnectHandle,
+}
+
+impl Connection {
+    pub async fn open(config: &Config) -> Result<Self, Error> {
+        let client = Builder::from_config(config.clone())
+            .with_connection_config(|connection| {
+                connection.connection_timeout = CONNECT_TIMEOUT;
+                connection.internal_command_timeout = CONNECT_TIMEOUT;
+                connection.max_command_attempts = 1;
+                connection.reconnect_errors.clear();
+                connection.tcp.nodelay = Some(true);
+            })
+            .build()?;
+        let connection = Self { task: client.connect(), client };
+        within(CONNECT_TIMEOUT, connection.client.wait_for_connect()).await?;
+        Ok(connection)
+    }
+
+    pub async fn run_batch(&self, batch: &Batch) -> Result<Bytes, Error> {
+        let keys = || batch.keys().collect::<Vec<_>>();
+        let arguments = || Vec::from(batch.arguments().map(|bytes| Value::Bytes(bytes.into())));
+        match self.client.evalsha(SCRIPT_HASH.as_str(), keys(), arguments()).await {
+            // Nothing ran, so this is no second write.
+            Err(error) if error.details().starts_with("NOSCRIPT") => {
+                self.client.eval(SCRIPT, keys(), arguments()).await
+            }
+            reply => reply,
+        }
+    }
+
+    pub async fn run(&self, script: &'static str, key: &str, arguments: Vec<String>) -> Result<Value, Error> {
+        self.client.eval(script, key, arguments).await
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late = |_| Error::new(ErrorKind::Timeout, format!("no answer within {} ms", limit.as_millis()));
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}

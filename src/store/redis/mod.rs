@@ -1,0 +1,82 @@
+//! The Redis store. Nothing outside this folder knows fred.
+
+mod connection;
+mod lane;
+mod roster;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fred::error::ErrorKind;
+use fred::prelude::Config;
+use smallvec::{SmallVec, smallvec};
+use tokio::time::Instant;
+
+use self::lane::{Lane, Pending};
+use self::roster::Roster;
+use super::Step;
+use crate::clock::Clock;
+use crate::telemetry::Metrics;
+
+#[derive(Clone)]
+pub struct RedisSettings {
+    /// May hold a password, so it is never shown.
+    pub url: String,
+    /// How long Redis may take over a command before it counts as down.
+    pub timeout: Duration,
+    /// Stands in for Redis's own clock, for tests.
+    pub clock: Option<Clock>,
+}
+
+impl RedisSettings {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(250);
+
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), timeout: Self::DEFAULT_TIMEOUT, clock: None }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RedisError {
+    #[error("the Redis URL is not understood: write it as redis://[user:password@]host[:port][/database]")]
+    Url,
+    #[error("Redis refused the credentials ({0}): check the user and password")]
+    Credentials(String),
+}
+
+pub struct RedisStore {
+    lane: Lane,
+    roster: Arc<Roster>,
+}
+
+impl RedisStore {
+    pub async fn open(settings: RedisSettings, metrics: &Metrics) -> Result<Self, RedisError> {
+        let config = Config::from_url(&settings.url).map_err(|_| RedisError::Url)?;
+        let roster = Arc::new(Roster::new(metrics));
+        match Lane::open(config, settings, roster.clone(), metrics).await {
+            (_, Some(error)) if *error.kind() == ErrorKind::Auth => {
+                Err(RedisError::Credentials(error.details().into()))
+            }
+            (lane, _) => Ok(Self { lane, roster }),
+        }
+    }
+
+    /// Splits the steps at `indices` into groups that one script call can serve.
+    pub fn group_by_slot(&self, _steps: &[Step], indices: SmallVec<[usize; 4]>) -> SmallVec<[SmallVec<[usize; 4]>; 1]> {
+        if indices.is_empty() { smallvec![] } else { smallvec![indices] }
+    }
+
+    /// Sends one of those groups as a transaction.
+    pub fn send(&self, steps: Vec<Step>, deadline: Instant) -> Pending {
+        self.lane.send(steps, deadline)
+    }
+
+    pub fn replicas(&self) -> u32 {
+        self.roster.replicas()
+    }
+
+    pub fn common_secret(&self) -> Option<Arc<String>> {
+        self.roster.secret()
+    }
+}
