@@ -1,0 +1,50 @@
+//! YAML to immutable rules, and requests to the rules that apply. docs/policy.md is the reference.
+
+mod domain;
+mod facts;
+mod lint;
+mod load;
+mod matching;
+pub mod presets;
+mod rules;
+mod syntax;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+pub use self::domain::{HeaderStyle, Layers};
+pub use self::facts::{FactSource, Origin};
+pub use self::matching::{Condition, Facts, KeySpec, Keyed, Request, parse_address, push_address};
+pub use self::rules::{
+    AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Refuse, Response, Rule, Scope,
+    SignupRule, UnlockRule,
+};
+pub use self::syntax::{Notice, Severity, SourceFile, format_duration, parse_duration, read_sources};
+
+pub struct Domain {
+    pub name: Arc<str>,
+    pub file: String,
+    pub layers: Layers,
+}
+
+#[derive(Default)]
+pub struct Policy {
+    domains: IndexMap<Box<[u8]>, Domain, foldhash::fast::RandomState>,
+    /// Rules are numbered from 0 up to this.
+    pub rule_count: u32,
+    /// Warnings and notes.
+    pub remarks: Vec<Notice>,
+    /// The error to give where there is no Redis.
+    pub needs_redis: Option<Notice>,
+}
+
+impl Policy {
+    pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
+        self.domains.get(name)
+    }
+
+    pub fn domains(&self) -> impl Iterator<Item = &Domain> {
+        self.domains.values()
+    }
+}

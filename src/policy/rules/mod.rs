@@ -1,0 +1,19 @@
+//! The kinds of rule, each with the code that reads it.
+
+mod challenge;
+mod common;
+mod concurrency;
+mod limit;
+mod login;
+mod outcome;
+mod refuse;
+mod signup;
+
+pub use challenge::ChallengeRule;
+pub use common::{Context, Rule};
+pub use concurrency::ConcurrencyRule;
+pub use limit::{Cost, LimitRule};
+pub use login::{AccountRule, LoginRule, Scope, UnlockRule};
+pub use outcome::{Ending, Response};
+pub use refuse::Refuse;
+pub use signup::SignupRule;

@@ -1,0 +1,13 @@
+//! From files to values: everything about how a policy is written, and nothing about what it means.
+
+mod fault;
+mod files;
+mod reader;
+mod units;
+mod yaml;
+
+pub use fault::{Fault, Notice, Parsed, Position, Severity};
+pub use files::{SourceFile, read_sources};
+pub use reader::{Fields, closest};
+pub use units::{Rate, format_duration, parse_duration};
+pub use yaml::{Kind, Node, parse_documents};
