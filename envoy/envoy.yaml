@@ -48,6 +48,9 @@ static_resources:
                     - request_headers: {descriptor_key: path, header_name: ":path"}
                     - request_headers: {descriptor_key: host, header_name: ":authority", skip_if_absent: true}
                     - request_headers: {descriptor_key: upgrade, header_name: upgrade, skip_if_absent: true}
+                    # So that a browser gets a page, and a page from `allow_origins` can read its refusal.
+                    - request_headers: {descriptor_key: accept, header_name: accept, skip_if_absent: true}
+                    - request_headers: {descriptor_key: origin, header_name: origin, skip_if_absent: true}
                     - metadata:
                         descriptor_key: label
                         source: ROUTE_ENTRY

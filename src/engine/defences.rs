@@ -1,0 +1,274 @@
+//! From a login or a sign-up to the steps that reserve it.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use super::proof::REMEMBERED_FOR;
+use super::refusal::{Cause, Refusal};
+use super::stats::Ruling;
+use super::{Active, Engine, Gap, group_of, placement_of};
+use crate::credentials::{Account, AccountSource, FieldName, Fields, Submission, Unreadable, fold_account};
+use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp, Tag};
+use crate::policy::{ChallengeRule, Layers, LoginRule, Request, Rule, Scope, SignupRule, push_address};
+use crate::store::{Key, Step};
+use crate::telemetry::catalog;
+
+/// One request to a defended path. Its body is parsed at most once.
+pub struct Attempt<'a> {
+    pub id: Tag,
+    pub request: &'a Request<'a>,
+    submission: &'a Submission<'a>,
+    fields: OnceCell<Result<Fields, Unreadable>>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(id: Tag, request: &'a Request<'a>, submission: &'a Submission<'a>) -> Self {
+        Self { id, request, submission, fields: OnceCell::new() }
+    }
+
+    fn fields(&self) -> Result<&Fields, Unreadable> {
+        self.fields.get_or_init(|| self.submission.fields()).as_ref().map_err(|unreadable| *unreadable)
+    }
+
+    fn account(&self, source: &AccountSource, fold_accents: bool) -> Result<Option<Account>, Unreadable> {
+        source.read(self.submission, source.needs_body().then(|| self.fields()).transpose()?, fold_accents)
+    }
+
+    /// A form may carry the widget's field empty, so the header is looked at first.
+    fn proof(&self) -> Option<Vec<u8>> {
+        let in_body = || Some(self.fields().ok()?.get(&FieldName::parse("altcha").ok()?).ok()??.into_bytes());
+        self.submission.header("x-altcha").map(Vec::from).or_else(in_body).filter(|proof| !proof.is_empty())
+    }
+
+    fn is_for(&self, rule: &Rule) -> Result<bool, Unreadable> {
+        if !rule.when.matches_but_for_method(self.request) {
+            return Ok(false);
+        }
+        // With an override, the method that the rule goes by is not the one that the application obeys.
+        if self.submission.overrides_method() {
+            return Err(Unreadable::MethodOverride);
+        }
+        let mut is_match = rule.applies_to(self.request);
+        for (name, values) in &rule.when.fields {
+            is_match = is_match
+                && self.fields()?.get(name)?.is_some_and(|value| values.contains(&fold_account(&value, false)));
+        }
+        Ok(is_match)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Kind<'a> {
+    Login(&'a LoginRule),
+    Signup(&'a SignupRule),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Account,
+    Address,
+    Signup,
+    /// Sign-ups that may be made without a proof.
+    Unchallenged,
+    Surge,
+    Proof,
+}
+
+/// One rule's part in a check.
+pub struct Defence<'a> {
+    pub rule: &'a Rule,
+    pub layers: &'a Layers,
+    pub is_login: bool,
+    pub steps: Vec<(Purpose, Step)>,
+}
+
+impl<'a> Defence<'a> {
+    fn add(&mut self, purpose: Purpose, key: Key, op: Op, strangers_only: bool) {
+        let step = Step { key, op, group: group_of(self.rule), strangers_only, placement: placement_of(self.rule) };
+        self.steps.push((purpose, step));
+    }
+
+    pub fn refusal(&self, cause: Cause<'a>, wait: Option<u64>) -> Refusal<'a> {
+        Refusal { cause, wait, style: Some(&self.rule.refuse), allow_origins: &self.layers.allow_origins }
+    }
+}
+
+impl Engine {
+    /// Fails with a refusal that needs no count. Without `with_proof`, a proof is ignored.
+    pub(super) fn plan_defences<'a>(
+        self: &Arc<Self>,
+        active: &Active,
+        layers: &'a Layers,
+        (attempt, with_proof): (&Attempt<'_>, bool),
+        defences: &mut Vec<Defence<'a>>,
+    ) -> Result<(), Refusal<'a>> {
+        let logins =
+            layers.logins.candidates(attempt.request).map(|login| (&login.rule, &login.challenge, Kind::Login(login)));
+        let signups = layers
+            .signups
+            .candidates(attempt.request)
+            .map(|signup| (&signup.rule, &signup.challenge, Kind::Signup(signup)));
+        for (rule, challenge, kind) in logins.chain(signups) {
+            if rule.when.matches_but_for_method(attempt.request) {
+                self.rule_out(Gap::LoginUnchecked, &active.stats(rule).unchecked, rule);
+            }
+            let mut defence = Defence { rule, layers, is_login: matches!(kind, Kind::Login(_)), steps: Vec::new() };
+            let planned = attempt.is_for(rule).map_err(Cause::Unreadable).and_then(|is_for| {
+                if !is_for {
+                    return Ok(());
+                }
+                if attempt.request.ip.is_none() {
+                    self.gaps.report(Gap::NoClientAddress, rule.name.as_bytes());
+                }
+                let is_proved =
+                    with_proof && challenge.as_ref().is_some_and(|c| self.plan_proof(c, attempt, &mut defence));
+                match kind {
+                    Kind::Login(login) => {
+                        self.plan_login(login, attempt, is_proved, &mut defence).map_err(Cause::Unreadable)
+                    }
+                    Kind::Signup(signup) => self.plan_signup(active, signup, attempt, is_proved, &mut defence),
+                }
+            });
+            match planned {
+                Ok(()) if defence.steps.is_empty() => {}
+                Ok(()) => defences.push(defence),
+                Err(cause) => {
+                    if let Cause::Unreadable(unreadable) = cause {
+                        self.count(active, rule, Ruling::refusal_by(rule));
+                        self.count_event(&catalog::UNREADABLE, rule, unreadable.label());
+                    }
+                    if !rule.shadow {
+                        return Err(defence.refusal(cause, None));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn plan_proof(&self, challenge: &ChallengeRule, attempt: &Attempt<'_>, defence: &mut Defence<'_>) -> bool {
+        let Some(proof) = attempt.proof() else { return false };
+        let Some(nonce) = self.verify_proof(&proof, challenge.difficulty) else {
+            self.count_event(&catalog::CHALLENGES, defence.rule, "invalid");
+            return false;
+        };
+        // A shadow rule must not use up the proof that an enforced one needs.
+        let user = if defence.rule.shadow { defence.rule.name.as_str() } else { "" };
+        let once = LeaseOp::Acquire { id: attempt.id, max: 1, ttl: REMEMBERED_FOR };
+        defence.add(Purpose::Proof, self.key_for("proof", "", user).push(nonce).finish(), Op::Lease(once), false);
+        // A proof that one replica alone remembered could be used again on the next.
+        defence.steps.iter_mut().for_each(|(_, step)| step.placement.local = false);
+        true
+    }
+
+    fn plan_surge(&self, challenge: Option<&ChallengeRule>, strangers_only: bool, defence: &mut Defence<'_>) {
+        if let Some(surge) = challenge.and_then(|challenge| challenge.surge) {
+            let key = self.surge_key(defence.rule, defence.is_login, &surge);
+            defence.add(Purpose::Surge, key, Op::Rate(surge, RateOp::NeedBalance), strangers_only);
+        }
+    }
+
+    pub(super) fn surge_key(&self, rule: &Rule, is_login: bool, surge: &Quota) -> Key {
+        let kind = if is_login { "login surge" } else { "signup surge" };
+        self.key_for(kind, &rule.domain, &rule.name).push(surge.period.code().to_le_bytes()).finish()
+    }
+
+    fn plan_login(
+        &self,
+        login: &LoginRule,
+        attempt: &Attempt<'_>,
+        is_proved: bool,
+        defence: &mut Defence<'_>,
+    ) -> Result<(), Unreadable> {
+        let challenge = login.challenge.as_ref().filter(|_| !is_proved);
+        // The first count to be reserved decides on the challenge: the account's, else the address's.
+        let mut challenge_after = challenge.and_then(|challenge| challenge.after);
+        let mut reserve =
+            || AttemptOp::Reserve { id: attempt.id, pending: login.pending, challenge_after: challenge_after.take() };
+        let mut may_be_known = false;
+        if let Some(rule) = &login.account {
+            match attempt.account(&rule.source, rule.fold_accents)? {
+                Some(account) => {
+                    let (key, caller) = self.identify(login, &account, attempt.request);
+                    defence.add(Purpose::Account, key, Op::Attempt(rule.lockout, caller, reserve()), false);
+                    may_be_known = rule.lockout.known_for > 0;
+                }
+                None if rule.may_be_missing => {}
+                None => return Err(Unreadable::Missing),
+            }
+        }
+        if let (Some(lockout), Some(ip)) = (login.per_ip, attempt.request.ip) {
+            let mut key = self.key_for("address", &login.rule.domain, &login.counter);
+            push_address(ip, login.rule.ipv6_prefix, &mut |part| _ = key.push(part));
+            defence.add(
+                Purpose::Address,
+                key.finish(),
+                Op::Attempt(lockout, Caller::default(), reserve()),
+                may_be_known,
+            );
+        }
+        self.plan_surge(challenge, may_be_known, defence);
+        Ok(())
+    }
+
+    fn identify(&self, login: &LoginRule, account: &Account, request: &Request<'_>) -> (Key, Caller) {
+        let scope = match login.scope {
+            Scope::Domain => None,
+            Scope::Host => request.fact("host"),
+            Scope::Path => login.rule.when.stem_of(request).map(Into::into),
+        };
+        let mut parts = self.key_for("account", &login.rule.domain, &login.counter);
+        let key = parts.push(scope.unwrap_or_default()).push(&account.folded).finish();
+        let mut caller = Caller::default();
+        if let Some(spelled) = &account.spelled {
+            caller.spelling = parts.push(spelled).finish().tag();
+            if let Some(ip) = request.ip {
+                push_address(ip, login.rule.ipv6_prefix, &mut |part| _ = parts.push(part));
+                caller.source = parts.finish().tag();
+            }
+        }
+        (key, caller)
+    }
+
+    fn plan_signup<'a>(
+        &self,
+        active: &Active,
+        signup: &'a SignupRule,
+        attempt: &Attempt<'_>,
+        is_proved: bool,
+        defence: &mut Defence<'_>,
+    ) -> Result<(), Cause<'a>> {
+        let acquire = |max, ttl| Op::Lease(LeaseOp::Acquire { id: attempt.id, max, ttl });
+        let after = signup.challenge.as_ref().and_then(|challenge| challenge.after);
+        if let Some(parts) = self.resolve_key(active, "signup", &signup.rule, &signup.key, attempt.request)? {
+            for rate in &signup.rates {
+                let key = parts.clone().push(rate.period.code().to_le_bytes()).finish();
+                defence.add(Purpose::Signup, key, acquire(rate.limit, rate.period.length()), false);
+            }
+            if let Some(after) = after.filter(|_| !is_proved) {
+                let longest = signup.rates.iter().map(|rate| rate.period.length()).max().unwrap_or(1);
+                defence.add(Purpose::Unchallenged, parts.clone().push("free").finish(), acquire(after, longest), false);
+            }
+        }
+        self.plan_surge(signup.challenge.as_ref().filter(|_| !is_proved), false, defence);
+        Ok(())
+    }
+
+    /// The accounts that a success of this request would unlock. One that cannot be read unlocks nothing.
+    pub(super) fn plan_unlocks<'a>(&self, layers: &'a Layers, attempt: &Attempt<'_>) -> Vec<(&'a Rule, Step)> {
+        let unlock_of = |login: &'a LoginRule| {
+            let (unlock, rule) = (login.unlocked_by.as_ref()?, login.account.as_ref()?);
+            let is_listed = unlock.when.has_method(attempt.request) && unlock.when.spells(attempt.request);
+            if !is_listed || !login.rule.when.has_host(attempt.request) || attempt.submission.overrides_method() {
+                return None;
+            }
+            let account = attempt.account(&unlock.account, rule.fold_accents).ok()??;
+            let (key, caller) = self.identify(login, &account, attempt.request);
+            Some((
+                &login.rule,
+                Step::new(key, Op::Attempt(rule.lockout, caller, AttemptOp::Unlock), placement_of(&login.rule)),
+            ))
+        };
+        layers.logins.all().iter().filter_map(unlock_of).collect()
+    }
+}

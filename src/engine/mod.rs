@@ -1,0 +1,131 @@
+//! Decides. It turns a call into one transaction for the store, and the outcomes into an answer.
+
+mod authorize;
+mod call;
+mod deadline;
+mod defences;
+mod gaps;
+mod headers;
+mod layers;
+mod limits;
+mod lines;
+mod proof;
+mod refusal;
+mod release;
+mod settle;
+mod stats;
+mod ticket;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+pub use self::authorize::{Authorization, AuthzCall};
+pub use self::call::{Call, CallError, Decision, Descriptor, Standing, Status};
+pub use self::deadline::Deadline;
+pub use self::gaps::Gap;
+use self::gaps::{Gaps, Streak};
+use self::lines::Lines;
+use self::proof::Prover;
+pub use self::refusal::{Header, HttpReply};
+use self::stats::RuleStats;
+use crate::clock::Clock;
+use crate::policy::{Notice, Policy, Rule};
+use crate::store::{Executed, Group, KeyMaker, KeyParts, Placement, Step, Store};
+use crate::telemetry::Metrics;
+
+/// No caller waits for a report, so it may take longer than a decision.
+const REPORT_TIME: Duration = Duration::from_secs(2);
+
+/// The policy in force, and what is kept for each of its rules.
+struct Active {
+    policy: Policy,
+    stats: Box<[OnceLock<Box<RuleStats>>]>,
+}
+
+impl Active {
+    fn new(policy: Policy, store: &Store) -> Result<Arc<Self>, Notice> {
+        match &policy.needs_redis {
+            Some(error) if !store.has_redis() => Err(error.clone()),
+            _ => Ok(Arc::new(Self { stats: (0..policy.rule_count).map(|_| OnceLock::new()).collect(), policy })),
+        }
+    }
+
+    fn stats(&self, rule: &Rule) -> &RuleStats {
+        self.stats[rule.number as usize].get_or_init(Box::default)
+    }
+}
+
+pub struct Engine {
+    active: ArcSwap<Active>,
+    store: Store,
+    keys: KeyMaker,
+    prover: Prover,
+    clock: Clock,
+    metrics: Metrics,
+    gaps: Gaps,
+    /// Requests with a token, since the last whose caller was verified.
+    unverified: Streak,
+    lines: Lines,
+    /// Tells this process's tickets from another's.
+    replica: u32,
+    reports: TaskTracker,
+}
+
+impl Engine {
+    pub fn new(
+        policy: Policy,
+        store: Store,
+        secret: Option<&str>,
+        clock: Clock,
+        metrics: &Metrics,
+    ) -> Result<Arc<Self>, Notice> {
+        Ok(Arc::new(Self {
+            active: ArcSwap::new(Active::new(policy, &store)?),
+            store,
+            keys: KeyMaker::new(secret),
+            prover: Prover::new(secret),
+            clock,
+            metrics: metrics.clone(),
+            gaps: Gaps::new(metrics),
+            unverified: Streak::default(),
+            lines: Lines::default(),
+            replica: rand::random(),
+            reports: TaskTracker::new(),
+        }))
+    }
+
+    /// Calls under way end under the old policy. Counts are in the store, so they stay.
+    pub fn set_policy(&self, policy: Policy) -> Result<(), Notice> {
+        self.active.store(Active::new(policy, &self.store)?);
+        Ok(())
+    }
+
+    /// Waits for the reports that are still being written.
+    pub async fn finish(&self) {
+        self.reports.close();
+        self.reports.wait().await;
+    }
+
+    /// The start of every key: no two kinds, domains or rules share one.
+    fn key_for(&self, kind: &str, domain: &str, name: &str) -> KeyParts<'_> {
+        let mut parts = self.keys.start();
+        parts.push(kind).push(domain).push(name);
+        parts
+    }
+
+    async fn write_report(&self, steps: &[Step]) -> Executed {
+        self.store.execute(steps, Instant::now() + REPORT_TIME).await
+    }
+}
+
+fn placement_of(rule: &Rule) -> Placement {
+    Placement { local: rule.local, on_failure: rule.on_store_failure, fallback: None }
+}
+
+fn group_of(rule: &Rule) -> Group {
+    if rule.shadow { Group(rule.number + 1) } else { Group::ENFORCED }
+}

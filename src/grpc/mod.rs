@@ -1,0 +1,25 @@
+//! Envoy's gRPC APIs. No other module knows Envoy's types.
+
+mod access_log;
+mod authz;
+mod calls;
+mod rate_limit;
+mod server;
+
+pub use authz::ClientIpFrom;
+pub use server::{GrpcSettings, serve};
+
+/// Generated from proto/.
+mod wire {
+    pub const REFLECTION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/reflection.bin"));
+
+    pub mod ratelimit {
+        tonic::include_proto!("envoy.service.ratelimit.v3");
+    }
+    pub mod auth {
+        tonic::include_proto!("envoy.service.auth.v3");
+    }
+    pub mod accesslog {
+        tonic::include_proto!("envoy.service.accesslog.v3");
+    }
+}

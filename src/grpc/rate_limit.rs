@@ -1,0 +1,93 @@
+//! `ShouldRateLimit`.
+
+use std::sync::Arc;
+
+use envoy_types::pb::envoy::config::core::v3::HeaderValue;
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitResponse;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus, RateLimit};
+use envoy_types::pb::google::protobuf::Duration;
+use envoy_types::pb::google::protobuf::value::Kind;
+use tonic::{Request, Response};
+
+use super::calls::{Answer, CallMetrics, deadline_of, metadata};
+use super::wire::ratelimit::RateLimitRequest;
+use super::wire::ratelimit::rate_limit_service_server::RateLimitService;
+use crate::clock::{DAY, HOUR, MINUTE, SECOND};
+use crate::engine::{Call, Decision, Descriptor, Engine, Status};
+use crate::limit::Period;
+
+const UNITS: [(Unit, Period); 7] = [
+    (Unit::Second, Period::Every(SECOND)),
+    (Unit::Minute, Period::Every(MINUTE)),
+    (Unit::Hour, Period::Every(HOUR)),
+    (Unit::Day, Period::Every(DAY)),
+    (Unit::Week, Period::Every(7 * DAY)),
+    (Unit::Month, Period::Month),
+    (Unit::Year, Period::Every(365 * DAY)),
+];
+
+pub struct RateLimitApi {
+    pub engine: Arc<Engine>,
+    pub metrics: CallMetrics,
+}
+
+#[tonic::async_trait]
+impl RateLimitService for RateLimitApi {
+    async fn should_rate_limit(
+        &self,
+        request: Request<RateLimitRequest>,
+    ) -> tonic::Result<Response<RateLimitResponse>> {
+        let deadline = deadline_of(request.metadata().get("grpc-timeout").map(|value| value.as_bytes()));
+        let request = request.get_ref();
+        let descriptors = request.descriptors.iter().map(|descriptor| Descriptor {
+            entries: descriptor.entries.iter().map(|entry| (&entry.key[..], &entry.value[..])).collect(),
+            hits: descriptor.hits_addend.unwrap_or(request.hits_addend.max(1).into()),
+        });
+        let descriptors: Vec<_> = descriptors.collect();
+        let decided =
+            self.engine.rate_limit(&Call { domain: &request.domain, descriptors: &descriptors, deadline }).await;
+        let answer = match &decided {
+            Ok(Decision { is_blocked: true, .. }) => Answer::Blocked,
+            Ok(Decision { is_refused: true, .. }) => Answer::Refused,
+            Ok(_) => Answer::Admitted,
+            Err(_) => Answer::Invalid,
+        };
+        self.metrics.record(answer, deadline);
+        decided
+            .map(|decision| Response::new(reply(decision)))
+            .map_err(|error| tonic::Status::unknown(error.to_string()))
+    }
+}
+
+fn code(is_over: bool) -> i32 {
+    if is_over { Code::OverLimit } else { Code::Ok }.into()
+}
+
+fn reply(decision: Decision) -> RateLimitResponse {
+    let header =
+        |(key, value): crate::engine::Header| HeaderValue { key: key.into_owned(), value, ..HeaderValue::default() };
+    let blocked = decision.is_blocked.then(|| metadata("blocked", Kind::BoolValue(true)));
+    RateLimitResponse {
+        overall_code: code(decision.is_refused),
+        statuses: decision.statuses.into_iter().map(descriptor_status).collect(),
+        response_headers_to_add: decision.headers.into_iter().map(header).collect(),
+        raw_body: decision.body.into_bytes(),
+        dynamic_metadata: blocked.or(decision.lease.map(|lease| metadata("lease", Kind::StringValue(lease)))),
+        ..RateLimitResponse::default()
+    }
+}
+
+fn descriptor_status(status: Status) -> DescriptorStatus {
+    let mut reply = DescriptorStatus { code: code(status.is_over), ..DescriptorStatus::default() };
+    if let Some(standing) = status.standing {
+        // The protocol has no unit for five minutes. The time until the reset is true all the same.
+        let unit =
+            UNITS.iter().find(|(_, period)| *period == standing.quota.period).map_or(Unit::Unknown, |(unit, _)| *unit);
+        reply.limit_remaining = standing.remaining.try_into().unwrap_or(u32::MAX);
+        reply.duration_until_reset = Some(Duration { seconds: standing.reset.div_ceil(SECOND) as i64, nanos: 0 });
+        reply.current_limit =
+            Some(RateLimit { name: standing.name, requests_per_unit: standing.quota.limit, unit: unit.into() });
+    }
+    reply
+}

@@ -1,0 +1,14 @@
+//! Rate limits and login defence for Envoy. ARCHITECTURE.md has the map.
+
+pub mod app;
+pub mod cli;
+pub mod clock;
+pub mod credentials;
+pub mod engine;
+pub mod grpc;
+pub mod http;
+pub mod limit;
+pub mod policy;
+pub mod reload;
+pub mod store;
+pub mod telemetry;
