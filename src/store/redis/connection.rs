@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use fred::error::{Error, ErrorKind};
 use fred::prelude::{Builder, Client, ClientLike, Config, LuaInterface, Value};
-use fred::types::ConnectHandle;
+use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::wire::{Batch, SCRIPT, SCRIPT_HASH};
 
@@ -14,7 +15,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Connection {
     client: Client,
-    task: ConnectHandle,
+    task: AbortHandle,
+    closed: CancellationToken,
 }
 
 impl Connection {
@@ -28,9 +30,20 @@ impl Connection {
                 connection.tcp.nodelay = Some(true);
             })
             .build()?;
-        let connection = Self { task: client.connect(), client };
+        let (task, closed) = (client.connect(), CancellationToken::new());
+        let connection = Self { task: task.abort_handle(), closed: closed.clone(), client };
+        tokio::spawn(async move {
+            _ = task.await;
+            closed.cancel();
+        });
         within(CONNECT_TIMEOUT, connection.client.wait_for_connect()).await?;
         Ok(connection)
+    }
+
+    /// Returns once the server has hung up. fred neither sends nor fails a command after that.
+    pub async fn closed(&self) -> Error {
+        self.closed.cancelled().await;
+        Error::new(ErrorKind::IO, "the connection was closed")
     }
 
     pub async fn run_batch(&self, batch: &Batch) -> Result<Bytes, Error> {

@@ -166,6 +166,7 @@ impl Driver {
         tokio::select! {
             error = roll_calls => error,
             error = batches => error,
+            error = connection.closed() => error,
         }
     }
 
