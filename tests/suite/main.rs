@@ -2,3 +2,15 @@
 
 #[macro_use]
 mod support;
+
+mod algorithms;
+mod binary;
+mod built_in;
+mod callers;
+mod fallback;
+mod lockout;
+mod matching;
+mod probes;
+mod reload;
+mod replicas;
+mod replies;
