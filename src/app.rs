@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::Clock;
-use crate::engine::Engine;
+use crate::engine::{DescriptorSettings, Engine};
 use crate::grpc::{self, GrpcSettings};
 use crate::reload::{self, PolicySource};
 use crate::store::{Store, StoreSettings};
@@ -26,6 +26,7 @@ pub struct Settings {
     pub http: SocketAddr,
     pub grpc: GrpcSettings,
     pub store: StoreSettings,
+    pub descriptors: DescriptorSettings,
     /// Keys the hashes and signs the challenges. All replicas need the same.
     pub secret: Option<String>,
     /// How long to go on serving after `/readyz` has begun to fail, while the proxies find out.
@@ -43,6 +44,7 @@ impl Settings {
             http: any_port,
             grpc: GrpcSettings::default(),
             store: StoreSettings::default(),
+            descriptors: DescriptorSettings::default(),
             secret: None,
             drain_delay: Duration::ZERO,
             clock: Clock::system(),
@@ -69,7 +71,14 @@ impl App {
         reload::log_remarks(&policy);
         let metrics = Metrics::default();
         let store = Store::open(settings.store, settings.clock.clone(), &metrics).await?;
-        let engine = Engine::new(policy, store, settings.secret.as_deref(), settings.clock, &metrics)?;
+        let engine = Engine::with_descriptors(
+            policy,
+            store,
+            settings.secret.as_deref(),
+            settings.descriptors,
+            settings.clock,
+            &metrics,
+        )?;
         let (grpc_listener, http_listener) =
             (bind(settings.listen, "--listen").await?, bind(settings.http, "--http").await?);
         let (grpc_address, http_address) = (grpc_listener.local_addr()?, http_listener.local_addr()?);

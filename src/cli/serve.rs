@@ -69,7 +69,8 @@ impl Serve {
             listen: self.listen,
             http: self.http,
             grpc: GrpcSettings { client_ip_from: self.client_ip_from },
-            store: StoreSettings { max_keys: self.max_keys as usize, redis },
+            store: StoreSettings { max_keys: self.max_keys as usize, redis, ..StoreSettings::default() },
+            descriptors: Default::default(),
             // Not a flag, since any user of the machine can read a process's arguments.
             secret: std::env::var("EDGEWARD_SECRET").ok().filter(|secret| !secret.is_empty()),
             drain_delay: self.drain_delay,

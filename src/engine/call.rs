@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Deadline, Header};
 use crate::clock::Millis;
-use crate::limit::Quota;
+use crate::limit::{Period, Quota};
 use crate::policy::Facts;
 
 pub struct Call<'a> {
@@ -13,9 +13,14 @@ pub struct Call<'a> {
     pub deadline: Deadline,
 }
 
+#[derive(Default)]
 pub struct Descriptor<'a> {
     pub entries: Facts<'a>,
     pub hits: u64,
+    /// The hits are given back.
+    pub is_refund: bool,
+    /// Overrides the tree.
+    pub limit: Option<(u32, Period)>,
 }
 
 impl<'a> Descriptor<'a> {
@@ -31,6 +36,8 @@ pub enum CallError {
     NoDomain,
     #[error("rate limit descriptor list must not be empty")]
     NoDescriptors,
+    #[error("no rate limit configuration loaded")]
+    NoPolicy,
     #[error("a call has at most {0} descriptors")]
     TooManyDescriptors(usize),
 }
@@ -47,6 +54,7 @@ pub struct Standing {
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     pub is_over: bool,
+    pub is_unlimited: bool,
     /// The tightest limit that the descriptor met.
     pub standing: Option<Standing>,
 }
@@ -61,4 +69,6 @@ pub struct Decision {
     pub headers: Vec<Header>,
     pub body: String,
     pub lease: Option<String>,
+    /// The passing descriptor rules' `metadata`, where the reference's dynamic metadata is asked for.
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
 }

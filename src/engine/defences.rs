@@ -84,7 +84,7 @@ pub struct Defence<'a> {
 
 impl<'a> Defence<'a> {
     fn add(&mut self, purpose: Purpose, key: Key, op: Op, strangers_only: bool) {
-        let step = Step { key, op, group: group_of(self.rule), strangers_only, placement: placement_of(self.rule) };
+        let step = Step { group: group_of(self.rule), strangers_only, ..Step::new(key, op, placement_of(self.rule)) };
         self.steps.push((purpose, step));
     }
 

@@ -41,7 +41,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// One transaction, and for each of its steps the descriptor and rule that it serves.
+/// One transaction, and for each of the layers' steps, which come first, the descriptor and rule that it serves.
 #[derive(Default)]
 pub struct Plan<'a> {
     pub steps: Vec<Step>,
@@ -54,7 +54,7 @@ impl<'a> Plan<'a> {
     fn add(&mut self, descriptor: usize, source: Source<'a>, key: Key, op: Op, placement: Placement) {
         // Two descriptors of one call describe one request.
         if !self.steps.iter().any(|step| step.key == key) {
-            self.steps.push(Step { key, op, group: group_of(source.rule()), strangers_only: false, placement });
+            self.steps.push(Step { group: group_of(source.rule()), ..Step::new(key, op, placement) });
             self.sources.push((descriptor, source));
         }
     }

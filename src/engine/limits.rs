@@ -14,7 +14,7 @@ use super::{Active, Call, CallError, Deadline, Decision, Engine, Gap, Standing, 
 use crate::clock::Millis;
 use crate::limit::{Op, Outcome, RateOp, Verdict};
 use crate::policy::{Layers, Request};
-use crate::store::{Executed, Outcomes, Step};
+use crate::store::{Executed, Group, Outcomes, Step};
 
 const MAX_DESCRIPTORS: usize = 256;
 
@@ -46,7 +46,16 @@ impl Engine {
         }
 
         let active = self.active.load_full();
+        let settings = &self.descriptors.settings;
+        decision.metadata = settings.dynamic_metadata.then(Default::default);
         let Some(domain) = active.policy.domain(call.domain) else {
+            if active.policy.is_awaited() {
+                return Err(CallError::NoPolicy);
+            }
+            settings
+                .sink
+                .iter()
+                .for_each(|sink| call.descriptors.iter().for_each(|_| sink.unknown_domain(call.domain)));
             self.gaps.report(Gap::UnknownDomain, call.domain);
             return Ok(decision);
         };
@@ -59,12 +68,19 @@ impl Engine {
                 return Ok(decision);
             }
         }
-        if !plan.steps.is_empty() {
-            let is_queued = (0..plan.steps.len()).any(|index| queue_length(&plan, index) > 0);
-            let executed = match is_queued {
-                true => Box::pin(self.execute_in_turn(&plan, call.deadline)).await,
-                false => self.store.execute(&plan.steps, call.deadline.for_store()).await,
-            };
+        let tree_plan = self.plan_tree(domain, call, &mut plan.steps);
+        let executed = match (0..plan.sources.len()).any(|index| queue_length(&plan, index) > 0) {
+            true => Box::pin(self.execute_in_turn(&plan, call.deadline)).await,
+            false => self.store.execute(&plan.steps, call.deadline.for_store()).await,
+        };
+        if !tree_plan.is_empty() {
+            self.judge_tree((&active, domain), call, &tree_plan, (&plan.steps, &executed), &mut decision);
+            let refunds = if decision.is_refused { Self::overcharged(&plan.steps, &executed) } else { Vec::new() };
+            if !refunds.is_empty() {
+                self.store.execute(&refunds, call.deadline.for_store()).await;
+            }
+        }
+        if !plan.sources.is_empty() {
             self.judge(&active, layers, &plan, &executed, &requests, &mut decision);
         }
         if !decision.is_refused {
@@ -99,8 +115,8 @@ impl Engine {
         loop {
             let executed = self.store.execute(&plan.steps, time_limit).await;
             let outcomes = &executed.outcomes;
-            let refusing =
-                (0..outcomes.len()).filter(|&i| outcomes[i].verdict.refuses() && !plan.sources[i].1.rule().shadow);
+            let refusing = (0..outcomes.len())
+                .filter(|&i| outcomes[i].verdict.refuses() && plan.steps[i].group == Group::ENFORCED);
             let may_wait = refusing.clone().all(|i| outcomes[i].verdict == Verdict::Wait && queue_length(plan, i) > 0);
             let Some(longest) = refusing.max_by_key(|&i| outcomes[i].wait).filter(|_| may_wait) else {
                 return executed;
@@ -138,7 +154,7 @@ impl Engine {
             let rule = of_rule[0].source.rule();
             if of_rule.iter().any(|row| row.outcome.verdict.refuses()) {
                 self.count(active, rule, Ruling::refusal_by(rule));
-            } else if refusal.is_none() {
+            } else if refusal.is_none() && !decision.is_refused {
                 self.count(active, rule, Ruling::Admitted);
                 leased.extend(of_rule.iter().filter_map(|row| row.source.lease_for(row.step)));
             }
@@ -165,8 +181,8 @@ impl Engine {
 }
 
 fn queue_length(plan: &Plan<'_>, step: usize) -> u32 {
-    match plan.sources[step].1 {
-        Source::Limit(limit) if !limit.rule.shadow => limit.queue,
+    match plan.sources.get(step) {
+        Some((_, Source::Limit(limit))) if !limit.rule.shadow => limit.queue,
         _ => 0,
     }
 }

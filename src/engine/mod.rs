@@ -4,6 +4,7 @@ mod authorize;
 mod call;
 mod deadline;
 mod defences;
+mod descriptors;
 mod gaps;
 mod headers;
 mod layers;
@@ -26,6 +27,8 @@ use tokio_util::task::TaskTracker;
 pub use self::authorize::{Authorization, AuthzCall};
 pub use self::call::{Call, CallError, Decision, Descriptor, Standing, Status};
 pub use self::deadline::Deadline;
+use self::descriptors::Descriptors;
+pub use self::descriptors::{DescriptorSettings, HitSink, Hits};
 pub use self::gaps::Gap;
 use self::gaps::{Gaps, Streak};
 use self::lines::Lines;
@@ -55,7 +58,11 @@ impl Active {
     }
 
     fn stats(&self, rule: &Rule) -> &RuleStats {
-        self.stats[rule.number as usize].get_or_init(Box::default)
+        self.stats_at(rule.number)
+    }
+
+    fn stats_at(&self, number: u32) -> &RuleStats {
+        self.stats[number as usize].get_or_init(Box::default)
     }
 }
 
@@ -64,6 +71,7 @@ pub struct Engine {
     store: Store,
     keys: KeyMaker,
     prover: Prover,
+    descriptors: Descriptors,
     clock: Clock,
     metrics: Metrics,
     gaps: Gaps,
@@ -83,7 +91,19 @@ impl Engine {
         clock: Clock,
         metrics: &Metrics,
     ) -> Result<Arc<Self>, Notice> {
+        Self::with_descriptors(policy, store, secret, DescriptorSettings::default(), clock, metrics)
+    }
+
+    pub fn with_descriptors(
+        policy: Policy,
+        store: Store,
+        secret: Option<&str>,
+        descriptors: DescriptorSettings,
+        clock: Clock,
+        metrics: &Metrics,
+    ) -> Result<Arc<Self>, Notice> {
         Ok(Arc::new(Self {
+            descriptors: Descriptors::new(descriptors),
             active: ArcSwap::new(Active::new(policy, &store)?),
             store,
             keys: KeyMaker::new(secret),
@@ -102,6 +122,10 @@ impl Engine {
     pub fn set_policy(&self, policy: Policy) -> Result<(), Notice> {
         self.active.store(Active::new(policy, &self.store)?);
         Ok(())
+    }
+
+    pub fn with_policy<T>(&self, read: impl FnOnce(&Policy) -> T) -> T {
+        read(&self.active.load().policy)
     }
 
     /// Waits for the reports that are still being written.

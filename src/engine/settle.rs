@@ -33,7 +33,7 @@ impl Hold {
         match step.op {
             Op::Attempt(lockout, caller, _) => Some(Self::Count(step.key, lockout, caller)),
             Op::Lease(_) => Some(Self::Slot(step.key)),
-            Op::Rate(..) => None,
+            Op::Rate(..) | Op::Tally(_) => None,
         }
     }
 }

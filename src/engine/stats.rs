@@ -36,9 +36,13 @@ pub struct RuleStats {
 
 impl Engine {
     pub(super) fn count(&self, active: &Active, rule: &Rule, ruling: Ruling) {
-        let name = ["admitted", "refused", "shadow_refused", "skipped"][ruling as usize];
-        let register = || self.metrics.counter(&catalog::DECISIONS, &[&rule.domain, &rule.name, name]);
-        active.stats(rule).rulings[ruling as usize].get_or_init(register).increment(1);
+        self.count_numbered(active, rule.number, [&rule.domain, &rule.name], ruling);
+    }
+
+    pub(super) fn count_numbered(&self, active: &Active, number: u32, [domain, rule]: [&str; 2], ruling: Ruling) {
+        let result = ["admitted", "refused", "shadow_refused", "skipped"][ruling as usize];
+        let register = || self.metrics.counter(&catalog::DECISIONS, &[domain, rule, result]);
+        active.stats_at(number).rulings[ruling as usize].get_or_init(register).increment(1);
     }
 
     /// For events that are rare enough to look their counter up.

@@ -3,6 +3,7 @@
 mod access_log;
 mod authz;
 mod calls;
+mod echo;
 mod rate_limit;
 mod server;
 

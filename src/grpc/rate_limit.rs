@@ -11,21 +11,13 @@ use envoy_types::pb::google::protobuf::value::Kind;
 use tonic::{Request, Response};
 
 use super::calls::{Answer, CallMetrics, deadline_of, metadata};
+use super::echo::echo;
 use super::wire::ratelimit::RateLimitRequest;
 use super::wire::ratelimit::rate_limit_service_server::RateLimitService;
-use crate::clock::{DAY, HOUR, MINUTE, SECOND};
+use crate::clock::SECOND;
 use crate::engine::{Call, Decision, Descriptor, Engine, Status};
 use crate::limit::Period;
-
-const UNITS: [(Unit, Period); 7] = [
-    (Unit::Second, Period::Every(SECOND)),
-    (Unit::Minute, Period::Every(MINUTE)),
-    (Unit::Hour, Period::Every(HOUR)),
-    (Unit::Day, Period::Every(DAY)),
-    (Unit::Week, Period::Every(7 * DAY)),
-    (Unit::Month, Period::Month),
-    (Unit::Year, Period::Every(365 * DAY)),
-];
+use crate::policy::UNITS;
 
 pub struct RateLimitApi {
     pub engine: Arc<Engine>,
@@ -43,6 +35,11 @@ impl RateLimitService for RateLimitApi {
         let descriptors = request.descriptors.iter().map(|descriptor| Descriptor {
             entries: descriptor.entries.iter().map(|entry| (&entry.key[..], &entry.value[..])).collect(),
             hits: descriptor.hits_addend.unwrap_or(request.hits_addend.max(1).into()),
+            is_refund: descriptor.is_negative_hits,
+            limit: descriptor
+                .limit
+                .as_ref()
+                .and_then(|limit| Some((limit.requests_per_unit, period_of(limit.unit())?))),
         });
         let descriptors: Vec<_> = descriptors.collect();
         let decided =
@@ -55,7 +52,7 @@ impl RateLimitService for RateLimitApi {
         };
         self.metrics.record(answer, deadline);
         decided
-            .map(|decision| Response::new(reply(decision)))
+            .map(|decision| Response::new(reply(request, decision)))
             .map_err(|error| tonic::Status::unknown(error.to_string()))
     }
 }
@@ -64,26 +61,42 @@ fn code(is_over: bool) -> i32 {
     if is_over { Code::OverLimit } else { Code::Ok }.into()
 }
 
-fn reply(decision: Decision) -> RateLimitResponse {
+fn period_of(unit: Unit) -> Option<Period> {
+    UNITS.iter().find(|(name, _)| *name == unit.as_str_name()).map(|(_, period)| *period)
+}
+
+/// The protocol has no unit for five minutes. The time until the reset is true all the same.
+fn unit_of(period: Period) -> Unit {
+    let name = UNITS.iter().find(|(_, unit)| unit.length() == period.length()).map(|(name, _)| *name);
+    name.and_then(Unit::from_str_name).unwrap_or(Unit::Unknown)
+}
+
+fn reply(request: &RateLimitRequest, decision: Decision) -> RateLimitResponse {
     let header =
         |(key, value): crate::engine::Header| HeaderValue { key: key.into_owned(), value, ..HeaderValue::default() };
     let blocked = decision.is_blocked.then(|| metadata("blocked", Kind::BoolValue(true)));
+    let lease = decision.lease.map(|lease| metadata("lease", Kind::StringValue(lease)));
+    let parts = [blocked, lease, decision.metadata.map(|of_rules| echo(request, of_rules))];
     RateLimitResponse {
         overall_code: code(decision.is_refused),
         statuses: decision.statuses.into_iter().map(descriptor_status).collect(),
         response_headers_to_add: decision.headers.into_iter().map(header).collect(),
         raw_body: decision.body.into_bytes(),
-        dynamic_metadata: blocked.or(decision.lease.map(|lease| metadata("lease", Kind::StringValue(lease)))),
+        dynamic_metadata: parts.into_iter().flatten().reduce(|mut all, part| {
+            all.fields.extend(part.fields);
+            all
+        }),
         ..RateLimitResponse::default()
     }
 }
 
 fn descriptor_status(status: Status) -> DescriptorStatus {
     let mut reply = DescriptorStatus { code: code(status.is_over), ..DescriptorStatus::default() };
+    if status.is_unlimited {
+        reply.limit_remaining = u32::MAX;
+    }
     if let Some(standing) = status.standing {
-        // The protocol has no unit for five minutes. The time until the reset is true all the same.
-        let unit =
-            UNITS.iter().find(|(_, period)| *period == standing.quota.period).map_or(Unit::Unknown, |(unit, _)| *unit);
+        let unit = unit_of(standing.quota.period);
         reply.limit_remaining = standing.remaining.try_into().unwrap_or(u32::MAX);
         reply.duration_until_reset = Some(Duration { seconds: standing.reset.div_ceil(SECOND) as i64, nanos: 0 });
         reply.current_limit =

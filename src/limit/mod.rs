@@ -7,6 +7,7 @@ mod lease;
 mod lockout;
 mod period;
 mod rate;
+mod tally;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,7 @@ pub use lease::{LeaseOp, Leases};
 pub use lockout::{AttemptOp, Attempts, Caller, Forget, Lockout, Settlement};
 pub use period::Period;
 pub use rate::{Algorithm, MAX_COST, Meter, Quota, RateOp};
+pub use tally::{TallyAction, TallyOp};
 
 use crate::clock::Millis;
 
@@ -29,6 +31,7 @@ pub enum Op {
     Rate(Quota, RateOp),
     Lease(LeaseOp),
     Attempt(Lockout, Caller, AttemptOp),
+    Tally(TallyOp),
 }
 
 /// What an operation meets when the shared store does not answer.
@@ -100,6 +103,7 @@ pub enum State {
     Meter(Meter),
     Leases(Box<Leases>),
     Attempts(Box<Attempts>),
+    Tally(u64),
 }
 
 impl State {
@@ -110,6 +114,7 @@ impl State {
             Self::Meter(meter) => meter.used(),
             Self::Leases(leases) => leases.weight(),
             Self::Attempts(attempts) => attempts.weight(),
+            Self::Tally(total) => *total,
         }
     }
 
@@ -121,6 +126,10 @@ impl State {
                 self.meter(quota, now)
             }
         }
+    }
+
+    fn total(&self) -> u64 {
+        if let Self::Tally(total) = self { *total } else { 0 }
     }
 
     fn leases(&mut self) -> &mut Leases {
@@ -151,6 +160,7 @@ impl Op {
             Self::Rate(quota, op) => state.meter(quota, now).check(quota, op, now),
             Self::Lease(op) => state.leases().check(op, now),
             Self::Attempt(lockout, caller, op) => state.attempts().check(lockout, caller, op, now),
+            Self::Tally(op) => op.check(state.total()),
         }
     }
 
@@ -161,6 +171,7 @@ impl Op {
             Self::Rate(quota, op) => state.meter(quota, now).apply(quota, op, now, outcome),
             Self::Lease(op) => state.leases().apply(op, now, outcome),
             Self::Attempt(lockout, caller, op) => state.attempts().apply(lockout, caller, op, now, outcome),
+            Self::Tally(op) => *state = State::Tally(op.apply(state.total(), outcome)),
         }
     }
 
@@ -171,6 +182,7 @@ impl Op {
             Self::Rate(_, RateOp::Take(_) | RateOp::NeedBalance)
                 | Self::Lease(LeaseOp::Acquire { .. })
                 | Self::Attempt(_, _, AttemptOp::Reserve { .. })
+                | Self::Tally(TallyOp { action: TallyAction::Add | TallyAction::AddSparingly, .. })
         )
     }
 
@@ -183,6 +195,7 @@ impl Op {
     pub fn undo(&self, at: Millis) -> Option<Self> {
         match *self {
             Self::Rate(quota, RateOp::Take(cost)) => Some(Self::Rate(quota, RateOp::Refund { cost, at: Some(at) })),
+            Self::Tally(op) if self.asks() => Some(Self::Tally(TallyOp { action: TallyAction::Subtract, ..op })),
             Self::Lease(LeaseOp::Acquire { id, .. }) => Some(Self::Lease(LeaseOp::Release { id })),
             Self::Attempt(lockout, caller, AttemptOp::Reserve { id, .. }) => {
                 Some(Self::Attempt(lockout, caller, AttemptOp::Settle { id, how: Settlement::Neutral }))

@@ -2,21 +2,39 @@
 
 use std::sync::Arc;
 
+use super::descriptors::{Tree, is_reference_file, split_document};
 use super::domain::{KEYS, Layers};
 use super::rules::Context;
 use super::syntax::{Node, Notice, Parsed, Position, Severity, SourceFile, parse_documents};
 use super::{Domain, Policy};
+use crate::limit::OnFailure;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoadOptions {
+    /// Files may share a domain; their descriptors are joined.
+    pub merge_domains: bool,
+    /// As for envoyproxy/ratelimit, no file at all is a policy without rules.
+    pub as_reference: bool,
+    /// For files that do not say.
+    pub on_store_failure: OnFailure,
+}
 
 impl Policy {
     /// `origin` names the whole in a message.
     pub fn load(origin: &str, sources: &[SourceFile]) -> Result<Self, Notice> {
+        Self::load_with(origin, sources, LoadOptions::default())
+    }
+
+    pub fn load_with(origin: &str, sources: &[SourceFile], options: LoadOptions) -> Result<Self, Notice> {
         let mut policy = Self::default();
-        sources.iter().try_for_each(|source| policy.add_file(source, true))?;
+        sources.iter().try_for_each(|source| policy.add_file(source, true, options))?;
         if policy.domains.is_empty() {
-            return Err(Notice::about(
-                origin,
-                "there is no policy here: add a .yaml file, such as `edgeward init` prints",
-            ));
+            let notice =
+                Notice::about(origin, "there is no policy here: add a .yaml file, such as `edgeward init` prints");
+            if !options.as_reference {
+                return Err(notice);
+            }
+            policy.remarks.push(Notice { severity: Severity::Warning, ..notice });
         }
         Ok(policy)
     }
@@ -25,9 +43,12 @@ impl Policy {
         Self::load(name, &[SourceFile::new(name, text)])
     }
 
-    fn add_file(&mut self, source: &SourceFile, may_be_manifest: bool) -> Result<(), Notice> {
+    fn add_file(&mut self, source: &SourceFile, may_be_manifest: bool, options: LoadOptions) -> Result<(), Notice> {
         let located = |fault: super::syntax::Fault| fault.in_file(&source.name, Severity::Error);
-        let documents = parse_documents(&source.text).map_err(located)?;
+        let is_last = |first: &Node| first.entry("descriptors").is_some() && is_reference_file(first);
+        let (documents, ignored) = parse_documents(&source.text, is_last).map_err(located)?;
+        let warning = "only the first document of a descriptors file is read: move this one to a file of its own";
+        self.remarks.extend(ignored.map(|at| at.fault(warning).in_file(&source.name, Severity::Warning)));
         if documents.is_empty() {
             let start = Position { line: 1, column: 1 };
             return Err(located(start.fault("the file is empty: begin with `domain: edge`, or see `edgeward init`")));
@@ -37,25 +58,25 @@ impl Policy {
                 files_in_manifest(document, &source.name)
                     .map_err(located)?
                     .iter()
-                    .try_for_each(|file| self.add_file(file, false))?;
+                    .try_for_each(|file| self.add_file(file, false, options))?;
             } else {
-                self.add_document(document, &source.name).map_err(located)?;
+                self.add_document(document, &source.name, options).map_err(located)?;
             }
         }
         Ok(())
     }
 
-    fn add_document(&mut self, document: &Node, file: &str) -> Parsed<()> {
-        let fields = document.fields("a policy", &KEYS)?;
+    fn add_document(&mut self, document: &Node, file: &str, options: LoadOptions) -> Parsed<()> {
+        let mut context = Context::new("", self.rule_count, options.on_store_failure);
+        let document = split_document(document, &mut context);
+        let fields = document.fields("a policy", &[&KEYS[..], &["descriptors", "counting"]].concat())?;
         let name = fields.required("domain", "edge")?;
-        if let Some(other) = self.domain(name.text()?.as_bytes()) {
-            return Err(
-                name.fault(format!("{} has the domain `{}` too: join them, or rename one", other.file, other.name))
-            );
-        }
-        let mut context = Context::new(name.text()?, self.rule_count, Default::default());
+        context.domain = name.text()?.into();
         let layers = Layers::read(&fields, &mut context)?;
-        if layers.rules().next().is_none() && layers.block.all().is_empty() {
+        let mut tree = Tree::read(&fields, &mut context)?;
+        tree.headers = fields.get("headers").map(|_| layers.headers);
+        let has_layers = layers.rules().next().is_some() || !layers.block.all().is_empty();
+        if !has_layers && tree.limits().next().is_none() {
             context.warn(document.at, "the policy has no rules, so every request passes");
         }
         self.rule_count = context.next_number;
@@ -64,9 +85,19 @@ impl Policy {
             at.fault("`store: shared` needs Redis: start with --redis URL, or remove it").in_file(file, Severity::Error)
         };
         self.needs_redis = self.needs_redis.take().or(context.first_shared.map(needs_redis));
-        let domain = Domain { name: Arc::clone(&context.domain), file: file.to_owned(), layers };
-        self.domains.insert(context.domain.as_bytes().into(), domain);
-        Ok(())
+        match self.domains.get_mut(context.domain.as_bytes()) {
+            Some(other) if options.merge_domains && !has_layers && layers.exempt.all().is_empty() => {
+                other.tree.merge(tree, name)
+            }
+            Some(other) => {
+                Err(name.fault(format!("{} has the domain `{}` too: join them, or rename one", other.file, other.name)))
+            }
+            None => {
+                let domain = Domain { name: Arc::clone(&context.domain), file: file.to_owned(), layers, tree };
+                self.domains.insert(context.domain.as_bytes().into(), domain);
+                Ok(())
+            }
+        }
     }
 }
 

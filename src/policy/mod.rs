@@ -1,5 +1,6 @@
 //! YAML to immutable rules, and requests to the rules that apply. docs/policy.md is the reference.
 
+mod descriptors;
 mod domain;
 mod facts;
 mod lint;
@@ -13,8 +14,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+pub use self::descriptors::{Entry, Found, Tree, TreeLimit, UNITS};
 pub use self::domain::{HeaderStyle, Layers};
 pub use self::facts::{FactSource, Origin};
+pub use self::load::LoadOptions;
 pub use self::matching::{Condition, Facts, KeySpec, Keyed, Request, parse_address, push_address};
 pub use self::rules::{
     AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Refuse, Response, Rule, Scope,
@@ -26,6 +29,7 @@ pub struct Domain {
     pub name: Arc<str>,
     pub file: String,
     pub layers: Layers,
+    pub tree: Tree,
 }
 
 #[derive(Default)]
@@ -37,9 +41,19 @@ pub struct Policy {
     pub remarks: Vec<Notice>,
     /// The error to give where there is no Redis.
     pub needs_redis: Option<Notice>,
+    is_awaited: bool,
 }
 
 impl Policy {
+    /// Stands in until the first rules arrive. Every call fails meanwhile, so Envoy's failure mode decides.
+    pub fn awaited() -> Self {
+        Self { is_awaited: true, ..Self::default() }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited
+    }
+
     pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
         self.domains.get(name)
     }

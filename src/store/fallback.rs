@@ -2,7 +2,7 @@
 
 use super::Step;
 use crate::clock::{Millis, SECOND};
-use crate::limit::{AttemptOp, LeaseOp, Lockout, OnFailure, Op, Outcome, RateOp, Verdict};
+use crate::limit::{AttemptOp, LeaseOp, Lockout, OnFailure, Op, Outcome, RateOp, TallyOp, Verdict};
 
 /// The report may go to another replica, so a reservation must not stand in the way for long.
 const MAX_PENDING: Millis = 5 * SECOND;
@@ -35,6 +35,8 @@ fn local_share(step: &Step, replicas: u32) -> Op {
             Op::Lease(LeaseOp::Acquire { id, max: max.div_ceil(replicas.max(1)), ttl })
         }
         Op::Lease(_) => step.op,
+        // Each replica counts as if the others saw the same.
+        Op::Tally(op) => Op::Tally(TallyOp { cost: op.cost * u64::from(replicas), ..op }),
         Op::Attempt(lockout, caller, op) => {
             let op = match op {
                 AttemptOp::Reserve { id, pending, challenge_after } => {

@@ -49,7 +49,7 @@ impl RefusalCache {
 
     /// `asked_at` is from before the call to Redis, so a refusal never outlasts its wait.
     pub fn note(&self, step: &Step, outcome: &Outcome, asked_at: Millis) {
-        if outcome.verdict == Verdict::Wait && !step.strangers_only {
+        if outcome.verdict == Verdict::Wait && !step.strangers_only && !matches!(step.op, Op::Tally(_)) {
             let lifetime = if matches!(step.op, Op::Lease(_)) { LEASE_LIFETIME } else { LIFETIME };
             let until = asked_at + outcome.wait.min(lifetime);
             self.empty_from.fetch_max(until, Ordering::Relaxed);

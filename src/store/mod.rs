@@ -18,7 +18,7 @@ use self::memory::MemoryStore;
 use self::redis::RedisStore;
 pub use self::redis::{RedisError, RedisSettings};
 use self::shared::SharedStore;
-pub use self::transaction::{Group, Outcomes, Placement, Step};
+pub use self::transaction::{ForeignKey, Group, Outcomes, Placement, Step};
 use crate::clock::Clock;
 use crate::telemetry::Metrics;
 
@@ -29,11 +29,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub struct StoreSettings {
     pub max_keys: usize,
     pub redis: Option<RedisSettings>,
+    /// For the reference's per-second limits.
+    pub per_second_redis: Option<RedisSettings>,
 }
 
 impl Default for StoreSettings {
     fn default() -> Self {
-        Self { max_keys: DEFAULT_MAX_KEYS, redis: None }
+        Self { max_keys: DEFAULT_MAX_KEYS, redis: None, per_second_redis: None }
     }
 }
 
@@ -60,7 +62,11 @@ impl Store {
             }
         });
         let shared = match settings.redis {
-            Some(redis) => Some(SharedStore::new(RedisStore::open(redis, metrics).await?, clock, metrics)),
+            Some(redis) => Some(SharedStore::new(
+                RedisStore::open(redis, settings.per_second_redis, metrics).await?,
+                clock,
+                metrics,
+            )),
             None => None,
         };
         Ok(Self { memory, shared })

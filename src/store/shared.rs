@@ -16,7 +16,7 @@ use super::redis::RedisStore;
 use super::transaction::{Refusals, skip_for_known_sources};
 use super::{Executed, Outcomes, Step};
 use crate::clock::{Clock, Millis};
-use crate::limit::{Outcome, Verdict};
+use crate::limit::{Op, Outcome, Verdict};
 use crate::telemetry::{Metrics, catalog};
 
 /// Nobody waits for a refund, so it may take longer than a decision.
@@ -74,10 +74,11 @@ impl SharedStore {
         if is_refused(&outcomes) {
             self.l1_hits.increment(1);
         }
-        // Once the transaction is refused, only reports still have to be delivered.
+        // Once the transaction is refused, only reports and tallies still have to be delivered.
+        let is_moot = |step: &Step| step.op.asks() && !matches!(step.op, Op::Tally(_));
         let due = |outcomes: &[Outcome], local: bool| -> Indices {
             let is_refused = is_refused(outcomes);
-            let is_due = |&i: &usize| steps[i].placement.local == local && !(is_refused && steps[i].op.asks());
+            let is_due = |&i: &usize| steps[i].placement.local == local && !(is_refused && is_moot(&steps[i]));
             (0..steps.len()).filter(is_due).collect()
         };
 
@@ -147,7 +148,7 @@ impl SharedStore {
                     && let Some(undo) = step.op.undo(part.at)
                 {
                     outcome.applied = false;
-                    refunds.push(Step::new(step.key, undo, step.placement));
+                    refunds.push(Step { foreign: step.foreign.clone(), ..Step::new(step.key, undo, step.placement) });
                 }
             }
             match (refunds.is_empty(), part.in_redis) {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Key;
-use crate::limit::{OnFailure, Op, Outcome, Quota, Verdict};
+use crate::limit::{OnFailure, Op, Outcome, Quota, TallyAction, TallyOp, Verdict};
 
 pub type Outcomes = SmallVec<[Outcome; 3]>;
 
@@ -35,11 +35,20 @@ pub struct Step {
     /// Skipped when the last step before it that lacks this flag found a known source.
     pub strangers_only: bool,
     pub placement: Placement,
+    pub foreign: Option<ForeignKey>,
+}
+
+/// The name in Redis of a key that envoyproxy/ratelimit counts under too.
+#[derive(Clone, Debug)]
+pub struct ForeignKey {
+    pub name: bytes::Bytes,
+    /// It lives in the second Redis, where there is one.
+    pub is_per_second: bool,
 }
 
 impl Step {
     pub fn new(key: Key, op: Op, placement: Placement) -> Self {
-        Self { key, op, group: Group::ENFORCED, strangers_only: false, placement }
+        Self { key, op, group: Group::ENFORCED, strangers_only: false, placement, foreign: None }
     }
 }
 
@@ -71,6 +80,11 @@ impl Refusals {
     /// Whether the step is to take effect.
     pub fn lets(&self, step: &Step, outcome: &Outcome) -> bool {
         let is_held_back = step.op.asks() && (self.is_refused() || self.0.contains(&step.group));
-        step.op.writes() && outcome.verdict == Verdict::Pass && !is_held_back
+        match (step.op, outcome.verdict) {
+            (Op::Tally(_), Verdict::Wait) | (Op::Tally(TallyOp { action: TallyAction::Add, .. }), Verdict::Pass) => {
+                true
+            }
+            (op, verdict) => op.writes() && verdict == Verdict::Pass && !is_held_back,
+        }
     }
 }

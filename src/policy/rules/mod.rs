@@ -12,7 +12,7 @@ mod signup;
 pub use challenge::ChallengeRule;
 pub use common::{Context, Rule};
 pub use concurrency::ConcurrencyRule;
-pub use limit::{Cost, LimitRule};
+pub use limit::{Cost, LimitRule, read_quotas, read_rates};
 pub use login::{AccountRule, LoginRule, Scope, UnlockRule};
 pub use outcome::{Ending, Response};
 pub use refuse::Refuse;

@@ -69,11 +69,20 @@ fn position(marker: &Marker) -> Position {
     Position { line: marker.line() as u32, column: marker.col() as u32 + 1 }
 }
 
-/// Leaves out documents that are empty.
-pub fn parse_documents(text: &str) -> Parsed<Vec<Node>> {
+/// Leaves out documents that are empty. If the first `is_last`, it stops there, and tells where a further one begins.
+pub fn parse_documents(text: &str, is_last: fn(&Node) -> bool) -> Parsed<(Vec<Node>, Option<Position>)> {
     let mut anchors: HashMap<usize, (Node, Size)> = HashMap::new();
     let (mut open, mut documents, mut total) = (Vec::<Open>::new(), Vec::new(), Size::default());
     for event in Parser::new_from_str(text) {
+        if matches!(&documents[..], [first] if is_last(first)) {
+            match event {
+                Ok((Event::MappingStart(..) | Event::SequenceStart(..), span)) => {
+                    return Ok((documents, Some(position(&span.start))));
+                }
+                Err(error) => return Ok((documents, Some(position(error.marker())))),
+                Ok(_) => continue,
+            }
+        }
         let (event, span) = event.map_err(|error| syntax_fault(text, position(error.marker()), error.info()))?;
         let at = position(&span.start);
         let is_map = event == Event::MappingEnd;
@@ -120,7 +129,7 @@ pub fn parse_documents(text: &str) -> Parsed<Vec<Node>> {
             None => documents.push(node),
         }
     }
-    Ok(documents)
+    Ok((documents, None))
 }
 
 fn too_deep(at: Position) -> super::Fault {

@@ -117,7 +117,8 @@ impl MemoryStore {
             return outcome;
         }
         let outcome = step.op.check(&mut State::Empty, now);
-        if outcome.verdict != Verdict::Pass || !step.op.writes() || self.make_room(shard, now) {
+        let is_stored = matches!(step.op, Op::Tally(_)) || (outcome.verdict == Verdict::Pass && step.op.writes());
+        if !is_stored || self.make_room(shard, now) {
             return outcome;
         }
         // Every key in reach is refusing someone. A request may pass uncounted, but never a guess.

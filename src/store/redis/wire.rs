@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use indexmap::IndexSet;
 
 use crate::clock::Millis;
@@ -13,6 +14,7 @@ pub const SCRIPT: &str = concat!(
     include_str!("lua/rate.lua"),
     include_str!("lua/lease.lua"),
     include_str!("lua/lockout.lua"),
+    include_str!("lua/tally.lua"),
     include_str!("lua/batch.lua"),
 );
 pub static SCRIPT_HASH: LazyLock<String> = LazyLock::new(|| fred::util::sha1_hash(SCRIPT));
@@ -22,6 +24,7 @@ type Distinct<T> = IndexSet<T, foldhash::fast::RandomState>;
 /// Keys and operations are sent once, however many steps name them.
 pub struct Batch {
     keys: Distinct<Key>,
+    names: Vec<Bytes>,
     ops: Distinct<(Op, Group, bool)>,
     work: Vec<u64>,
 }
@@ -29,20 +32,28 @@ pub struct Batch {
 impl Batch {
     /// Without `now`, Redis supplies the time. Keys outlive their state by `grace`.
     pub fn new(now: Option<Millis>, grace: Millis) -> Self {
-        Self { keys: Distinct::default(), ops: Distinct::default(), work: vec![now.unwrap_or(0), grace] }
+        Self {
+            keys: Distinct::default(),
+            names: Vec::new(),
+            ops: Distinct::default(),
+            work: vec![now.unwrap_or(0), grace],
+        }
     }
 
     pub fn push(&mut self, transaction: &[Step]) {
         self.work.push(transaction.len() as u64);
         for step in transaction {
-            let (key, _) = self.keys.insert_full(step.key);
+            let (key, is_new) = self.keys.insert_full(step.key);
+            if is_new {
+                self.names.push(redis_name(step));
+            }
             let (op, _) = self.ops.insert_full((step.op, step.group, step.strangers_only));
             self.work.extend([key as u64 + 1, op as u64 + 1]);
         }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = String> {
-        self.keys.iter().map(|key| key.redis_name())
+    pub fn keys(&self) -> impl Iterator<Item = Bytes> {
+        self.names.iter().cloned()
     }
 
     pub fn arguments(&self) -> [Vec<u8>; 2] {
@@ -56,6 +67,10 @@ impl Batch {
         }
         [work, ops]
     }
+}
+
+pub fn redis_name(step: &Step) -> Bytes {
+    step.foreign.as_ref().map_or_else(|| step.key.redis_name().into(), |foreign| foreign.name.clone())
 }
 
 // Writing to a vector cannot fail.
@@ -89,6 +104,7 @@ fn parameters_of(op: &Op) -> (u64, Vec<u64>) {
         Op::Lease(LeaseOp::Acquire { id, max, ttl }) => (2, vec![1, id, max.into(), ttl]),
         Op::Lease(LeaseOp::Renew { id, ttl }) => (2, vec![2, id, 0, ttl]),
         Op::Lease(LeaseOp::Release { id }) => (2, vec![3, id, 0, 0]),
+        Op::Tally(op) => (4, vec![op.action as u64 + 1, op.cost, op.limit.into(), op.ends_in, op.ttl]),
         Op::Attempt(lockout, caller, op) => {
             let mut parameters = match op {
                 AttemptOp::Reserve { id, pending, challenge_after } => {

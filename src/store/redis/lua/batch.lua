@@ -1,5 +1,5 @@
 -- Runs the transactions of a batch in turn, as store/transaction.rs does, and writes each key once.
-local algorithms = { rate, lease, lockout }
+local algorithms = { rate, lease, lockout, tally }
 for i, fields in ipairs(ops) do
   local algorithm = algorithms[fields[1]]
   ops[i] = {
@@ -29,9 +29,11 @@ while work[read] do
   for step = first, last, 2 do
     local key, op = work[step], ops[work[step + 1]]
     local is_held_back = refused and op.asks and (refused[0] or refused[op.group])
-    if op.writes and reply[written + 1] % APPLIED == PASS and not is_held_back then
+    local verdict = reply[written + 1] % APPLIED
+    local is_let = verdict == PASS and (not is_held_back or op.even_if_held_back) or verdict == WAIT and op.even_if_over
+    if op.writes and is_let then
       local used, reset, wait, is_known = op.apply(key, op, reply[written + 2], reply[written + 4])
-      reply[written + 1], reply[written + 2] = is_known and APPLIED + KNOWN or APPLIED, used
+      reply[written + 1], reply[written + 2] = verdict + (is_known and APPLIED + KNOWN or APPLIED), used
       reply[written + 3], reply[written + 4] = reset, wait
       writers[key] = op.write
     end
