@@ -6,6 +6,7 @@ mod calls;
 mod echo;
 mod rate_limit;
 mod server;
+pub mod xds;
 
 pub use authz::ClientIpFrom;
 pub use server::{GrpcSettings, serve};

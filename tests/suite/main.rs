@@ -14,3 +14,4 @@ mod probes;
 mod reload;
 mod replicas;
 mod replies;
+mod xds;

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "a helper may be kept while no test needs it")]
 
+pub mod ads;
 pub mod application;
 pub mod envoy;
 pub mod grpc;
