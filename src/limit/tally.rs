@@ -36,6 +36,10 @@ impl TallyOp {
     /// An earlier step may have had the same key, so `used` is told afresh.
     pub(super) fn apply(&self, total: u64, outcome: &mut Outcome) -> u64 {
         outcome.used = total;
+        self.after(total)
+    }
+
+    pub fn after(&self, total: u64) -> u64 {
         match self.action {
             TallyAction::Subtract => total.saturating_sub(self.cost),
             _ => (total + self.cost).min(MAX_TOTAL),

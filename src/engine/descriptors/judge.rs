@@ -26,11 +26,11 @@ impl<'a> Reading<'a> {
     /// Gives nothing for a rate that no store looked at.
     fn of(rate: &'a CountedRate, steps: &[Step], outcomes: &[Outcome]) -> Option<Self> {
         let capacity = rate.quota.capacity();
-        let (op, outcome) = match rate.step {
-            Ok(index) => (steps[index].op, outcomes[index]),
+        let (op, outcome, before) = match rate.step {
+            Ok(index) => (steps[index].op, outcomes[index], count_before(index, steps, outcomes)),
             Err(reset) => return Some(Self { rate, is_over: true, before: capacity, remaining: 0, reset }),
         };
-        let (before, charged) = (outcome.used, |cost| if outcome.applied { cost } else { 0 });
+        let charged = |cost| if outcome.applied { cost } else { 0 };
         let (is_over, after) = match (outcome.verdict, op) {
             (Verdict::Skipped, _) => return None,
             (Verdict::Unavailable, _) => {
@@ -44,6 +44,18 @@ impl<'a> Reading<'a> {
         };
         let reset = if outcome.verdict == Verdict::Wait { outcome.wait } else { outcome.reset };
         Some(Self { rate, is_over, before, remaining: if is_over { 0 } else { capacity.saturating_sub(after) }, reset })
+    }
+}
+
+/// A tally that was held back has not seen what earlier steps of the call did to its key.
+fn count_before(index: usize, steps: &[Step], outcomes: &[Outcome]) -> u64 {
+    if outcomes[index].applied || !matches!(steps[index].op, Op::Tally(_)) {
+        return outcomes[index].used;
+    }
+    let earlier = || (0..index).filter(|&other| steps[other].key == steps[index].key);
+    match earlier().rfind(|&other| outcomes[other].applied).map(|other| (steps[other].op, outcomes[other])) {
+        Some((Op::Tally(op), outcome)) => op.after(outcome.used),
+        _ => outcomes[earlier().next().unwrap_or(index)].used,
     }
 }
 
@@ -159,9 +171,11 @@ impl Engine {
 
     /// They describe the last descriptor that refuses, else the first with the least left.
     fn tree_headers(&self, style: Option<HeaderStyle>, last_over: Option<usize>, decision: &Decision) -> Vec<Header> {
-        let standings = || decision.statuses.iter().filter_map(|status| status.standing.as_ref());
+        let standings = decision.statuses.iter().filter_map(|status| status.standing.as_ref());
         let refusing = last_over.and_then(|index| decision.statuses[index].standing.as_ref());
-        let Some(standing) = refusing.or_else(|| standings().min_by_key(|standing| standing.remaining)) else {
+        // The reference passes over a limit that has as much left as an unlimited one.
+        let bounded = standings.filter(|standing| standing.remaining < u32::MAX.into());
+        let Some(standing) = refusing.or_else(|| bounded.min_by_key(|standing| standing.remaining)) else {
             return Vec::new();
         };
         let mut headers = standing_headers(style.unwrap_or(HeaderStyle::Separate), standing);

@@ -65,7 +65,21 @@ impl Engine {
             }
             counted.rates = self.plan_rates(domain, &call.descriptors[counted.index], counted, steps);
         }
+        let is_known_over = |counted: &Counted<'_>| counted.rates.iter().any(|rate| rate.step.is_err());
+        if plan.iter().any(|counted| is_known_over(counted) && !self.is_lenient(counted.limit())) {
+            // No store will see that refusal, so the sparing steps are held back here.
+            for step in steps {
+                if let Op::Tally(TallyOp { action: TallyAction::AddSparingly, cost, .. }) = &mut step.op {
+                    *cost = 0;
+                }
+            }
+        }
         plan
+    }
+
+    /// Whether the limit can be over without refusing the call.
+    fn is_lenient(&self, limit: Option<&TreeLimit>) -> bool {
+        self.descriptors.settings.quota_mode || limit.is_some_and(|limit| limit.shadow || limit.quota_mode)
     }
 
     fn plan_rates(
@@ -81,7 +95,7 @@ impl Engine {
             Some(found) => found.counted(&descriptor.entries).collect(),
             None => descriptor.entries.iter().copied().collect(),
         };
-        let group = if settings.quota_mode || limit.is_some_and(|limit| limit.shadow || limit.quota_mode) {
+        let group = if self.is_lenient(limit) {
             Group(ALL_SHADOWED.0 - 1 - counted.index as u32)
         } else if settings.shadow_mode {
             ALL_SHADOWED

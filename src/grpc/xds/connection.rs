@@ -46,7 +46,7 @@ pub async fn open(settings: &XdsSettings) -> anyhow::Result<Channel> {
     Ok(endpoint.origin(address("https")?).connect_with_connector(secure).await?)
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that the Redis client uses too")]
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the Redis client needs it")]
 fn client_config(tls: &XdsTls) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &tls.ca {

@@ -185,7 +185,9 @@ fn read_limit(node: &Node, is_exact: bool, context: &mut Context) -> Parsed<(Str
         if fields.get("unit").is_some_and(|unit| unit.choice(&UNITS).is_ok()) {
             fields.forbid("unit", "contradicts `unlimited: true`: remove one of them")?;
         }
-        fields.forbid("rate", "contradicts `unlimited: true`: remove one of them")?;
+        EXACT_KEYS
+            .iter()
+            .try_for_each(|key| fields.forbid(key, "contradicts `unlimited: true`: remove one of them"))?;
         Vec::new()
     } else if let Some(rate) = fields.get("rate") {
         ["unit", "requests_per_unit"].iter().try_for_each(|key| fields.forbid(key, "repeats `rate`: remove one"))?;
