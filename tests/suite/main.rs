@@ -7,6 +7,7 @@ mod algorithms;
 mod binary;
 mod built_in;
 mod callers;
+mod descriptors;
 mod fallback;
 mod lockout;
 mod matching;
