@@ -3,9 +3,11 @@
 mod check;
 mod init;
 mod logging;
+mod ratelimit;
 mod serve;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -22,6 +24,8 @@ struct Arguments {
 enum Command {
     /// Answer Envoy's rate limit and authorization calls
     Serve(Box<serve::Serve>),
+    /// Stand in for envoyproxy/ratelimit, with its environment variables, ports and metrics
+    Ratelimit,
     /// Check a policy: exit 0, or 1 with file, line and fix
     Check(check::Check),
     /// Print a commented policy to start from
@@ -29,7 +33,11 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let result = match Arguments::parse().command {
+    // Deployments of envoyproxy/ratelimit name the command `/bin/ratelimit`.
+    let is_drop_in = std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("ratelimit"));
+    let command = if is_drop_in { Command::Ratelimit } else { Arguments::parse().command };
+    let result = match command {
+        Command::Ratelimit => ratelimit::run(),
         Command::Serve(serve) => serve.run(),
         Command::Check(check) => check.run(),
         Command::Init(init) => init.run(),

@@ -4,15 +4,17 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::logging;
 use crate::app::{App, Settings};
 use crate::clock::Clock;
-use crate::grpc::{ClientIpFrom, GrpcSettings};
+use crate::grpc::{ClientIpFrom, GrpcSettings, TlsSettings};
 use crate::policy::{parse_duration, presets};
 use crate::reload::PolicySource;
 use crate::store::{DEFAULT_MAX_KEYS, RedisSettings, StoreSettings};
+use crate::telemetry::DEFAULT_MAX_SERIES;
 
 #[derive(clap::Args)]
 #[command(
@@ -28,6 +30,18 @@ pub struct Serve {
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, env = "EDGEWARD_HTTP", value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     http: SocketAddr,
+    /// Serve gRPC over TLS with this PEM certificate, reloaded when it changes
+    #[arg(long, env = "EDGEWARD_TLS_CERT", value_name = "PATH", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, env = "EDGEWARD_TLS_KEY", value_name = "PATH", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Admit only clients with a certificate from this authority
+    #[arg(long, env = "EDGEWARD_TLS_CLIENT_CA", value_name = "PATH", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Admit only clients whose certificate has this DNS name, IP address or URI
+    #[arg(long, env = "EDGEWARD_TLS_CLIENT_SAN", value_name = "NAME", requires = "tls_client_ca")]
+    tls_client_san: Option<String>,
     /// Count in this Redis, so that replicas share their counts
     #[arg(long, env = "EDGEWARD_REDIS", value_name = "URL", hide_env_values = true)]
     redis: Option<String>,
@@ -38,6 +52,9 @@ pub struct Serve {
     #[arg(long, env = "EDGEWARD_MAX_KEYS", value_name = "N", default_value_t = DEFAULT_MAX_KEYS as u32)]
     #[arg(value_parser = clap::value_parser!(u32).range(100..))]
     max_keys: u32,
+    /// The most sets of rule and domain names in metrics; the rest are counted as _overflow
+    #[arg(long, env = "EDGEWARD_MAX_SERIES", value_name = "N", default_value_t = DEFAULT_MAX_SERIES)]
+    max_series: usize,
     /// Where a login check finds the client's address: metadata, peer, or a header's name
     #[arg(long, env = "EDGEWARD_CLIENT_IP_FROM", value_name = "SOURCE", default_value = "metadata")]
     client_ip_from: ClientIpFrom,
@@ -64,29 +81,36 @@ impl Serve {
         logging::start(self.log_format, self.log_level);
         let redis = self.redis.filter(|url| !url.is_empty());
         let redis = redis.map(|url| RedisSettings { timeout: self.redis_timeout, ..RedisSettings::new(url) });
-        run_until_signal(Settings {
+        let (client_ca, client_san) = (self.tls_client_ca, self.tls_client_san);
+        let tls = self.tls_cert.zip(self.tls_key).map(|(cert, key)| TlsSettings { cert, key, client_ca, client_san });
+        let settings = Settings {
             policy: self.policy.map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path),
             listen: self.listen,
             http: self.http,
-            grpc: GrpcSettings { client_ip_from: self.client_ip_from },
+            grpc: GrpcSettings { client_ip_from: self.client_ip_from, tls, ..GrpcSettings::default() },
             store: StoreSettings { max_keys: self.max_keys as usize, redis, ..StoreSettings::default() },
             descriptors: Default::default(),
             // Not a flag, since any user of the machine can read a process's arguments.
             secret: std::env::var("EDGEWARD_SECRET").ok().filter(|secret| !secret.is_empty()),
             drain_delay: self.drain_delay,
+            max_series: self.max_series,
+            drop_in: None,
             clock: Clock::system(),
-        })
+        };
+        run_until_signal(settings, &[SignalKind::terminate(), SignalKind::interrupt()])
     }
 }
 
 #[tokio::main]
-async fn run_until_signal(settings: Settings) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let app = App::start(settings).await?;
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+pub async fn run_until_signal(settings: Settings, signals: &[SignalKind]) -> anyhow::Result<()> {
+    let mut signals = signals.iter().map(|&kind| signal(kind)).collect::<Result<Vec<_>, _>>()?;
+    let mut signalled = select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+    // The start may wait for an xDS server for any length of time.
+    let app = tokio::select! {
+        app = App::start(settings) => app?,
+        _ = &mut signalled => return Ok(()),
+    };
+    signalled.await;
     tracing::info!("stopping");
     app.stop().await;
     Ok(())

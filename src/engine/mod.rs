@@ -128,6 +128,10 @@ impl Engine {
         read(&self.active.load().policy)
     }
 
+    pub fn is_redis_up(&self) -> bool {
+        self.store.is_redis_up()
+    }
+
     /// Waits for the reports that are still being written.
     pub async fn finish(&self) {
         self.reports.close();

@@ -4,12 +4,17 @@ mod access_log;
 mod authz;
 mod calls;
 mod echo;
+mod json;
+mod observed;
 mod rate_limit;
 mod server;
+mod tls;
 pub mod xds;
 
 pub use authz::ClientIpFrom;
-pub use server::{GrpcSettings, serve};
+pub use json::{JsonApi, JsonError};
+pub use server::{GrpcSettings, Listener, Server};
+pub use tls::{Tls, TlsSettings};
 
 /// Generated from proto/.
 mod wire {

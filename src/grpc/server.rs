@@ -1,12 +1,17 @@
 //! Accepts gRPC connections, and ends them without losing a call.
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::sync::watch;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
@@ -16,11 +21,14 @@ use tonic_health::server::HealthReporter;
 use super::access_log::AccessLogApi;
 use super::authz::{AuthzApi, ClientIpFrom};
 use super::calls::CallMetrics;
+use super::observed::Observed;
 use super::rate_limit::RateLimitApi;
+use super::tls::{Tls, TlsSettings};
 use super::wire::accesslog::access_log_service_server::{self, AccessLogServiceServer};
 use super::wire::auth::authorization_server::{self, AuthorizationServer};
 use super::wire::ratelimit::rate_limit_service_server::{self, RateLimitServiceServer};
 use crate::engine::Engine;
+use crate::stats::Stats;
 use crate::telemetry::Metrics;
 
 const MAX_STREAMS: u32 = 4_096;
@@ -39,47 +47,93 @@ const HEALTH_NAMES: [&str; 5] = [
 #[derive(Clone, Default)]
 pub struct GrpcSettings {
     pub client_ip_from: ClientIpFrom,
+    /// A Unix socket to listen on, in place of the TCP address.
+    pub socket: Option<PathBuf>,
+    pub tls: Option<TlsSettings>,
 }
 
-/// Serves until `stopping`, then until every connection has ended.
-pub async fn serve(
-    listener: TcpListener,
-    settings: GrpcSettings,
-    engine: Arc<Engine>,
-    metrics: Metrics,
-    stopping: CancellationToken,
-) {
-    let (health, health_service) = tonic_health::server::health_reporter();
-    set_health(&health, ServingStatus::Serving).await;
-    let rate_limit = RateLimitApi { engine: engine.clone(), metrics: CallMetrics::new("ratelimit", &metrics) };
-    let authz = AuthzApi {
-        engine: engine.clone(),
-        client_ip_from: settings.client_ip_from,
-        metrics: CallMetrics::new("ext_authz", &metrics),
-    };
-    let routes = Routes::new(RateLimitServiceServer::new(rate_limit))
-        .add_service(AuthorizationServer::new(authz))
-        .add_service(AccessLogServiceServer::new(AccessLogApi { engine, stopping: stopping.clone() }))
-        .add_service(health_service);
-    let routes = with_reflection(routes).prepare();
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
 
-    let connections = TaskTracker::new();
-    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, _)) => drop(connections.spawn(serve_connection(stream, routes.clone(), stopping.clone()))),
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(250)).await;
+impl Listener {
+    async fn accept(&self) -> io::Result<Either<TcpStream, UnixStream>> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, _) = listener.accept().await?;
+                _ = stream.set_nodelay(true);
+                Ok(Either::Left(stream))
             }
+            Self::Unix(listener) => Ok(Either::Right(listener.accept().await?.0)),
         }
     }
-    drop(listener);
-    set_health(&health, ServingStatus::NotServing).await;
-    connections.close();
-    connections.wait().await;
 }
 
-async fn set_health(health: &HealthReporter, status: ServingStatus) {
+pub struct Server {
+    pub settings: GrpcSettings,
+    pub tls: Option<Arc<Tls>>,
+    pub engine: Arc<Engine>,
+    pub metrics: Metrics,
+    pub stats: Option<Arc<Stats>>,
+    /// What the health service says until `stopping`.
+    pub healthy: watch::Receiver<bool>,
+    pub stopping: CancellationToken,
+}
+
+impl Server {
+    /// Serves until `stopping`, then until every connection has ended.
+    pub async fn serve(mut self, listener: Listener) {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        let routes = with_reflection(self.routes().add_service(health_service)).prepare();
+        let connections = TaskTracker::new();
+        let is_healthy = *self.healthy.borrow_and_update();
+        set_health(&health, is_healthy).await;
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = self.stopping.cancelled() => break,
+                Ok(()) = self.healthy.changed() => {
+                    let is_healthy = *self.healthy.borrow();
+                    set_health(&health, is_healthy).await;
+                    continue;
+                }
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok(stream) => {
+                    connections.spawn(open_connection(stream, self.tls.clone(), routes.clone(), self.stopping.clone()));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+            }
+        }
+        drop(listener);
+        set_health(&health, false).await;
+        connections.close();
+        connections.wait().await;
+    }
+
+    fn routes(&self) -> Routes {
+        let api = RateLimitApi { engine: self.engine.clone(), metrics: CallMetrics::new("ratelimit", &self.metrics) };
+        let rate_limit = match self.stats.clone() {
+            Some(stats) => Routes::new(RateLimitServiceServer::new(Observed { api, stats })),
+            None => Routes::new(RateLimitServiceServer::new(api)),
+        };
+        let authz = AuthzApi {
+            engine: self.engine.clone(),
+            client_ip_from: self.settings.client_ip_from.clone(),
+            metrics: CallMetrics::new("ext_authz", &self.metrics),
+        };
+        let access_log = AccessLogApi { engine: self.engine.clone(), stopping: self.stopping.clone() };
+        rate_limit.add_service(AuthorizationServer::new(authz)).add_service(AccessLogServiceServer::new(access_log))
+    }
+}
+
+async fn set_health(health: &HealthReporter, is_healthy: bool) {
+    let status = if is_healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
     for name in HEALTH_NAMES {
         health.set_service_status(name, status).await;
     }
@@ -100,8 +154,19 @@ fn with_reflection(routes: Routes) -> Routes {
     }
 }
 
-async fn serve_connection(stream: TcpStream, routes: Routes, stopping: CancellationToken) {
-    _ = stream.set_nodelay(true);
+async fn open_connection(
+    stream: Either<TcpStream, UnixStream>,
+    tls: Option<Arc<Tls>>,
+    routes: Routes,
+    stopping: CancellationToken,
+) {
+    let Some(tls) = tls else { return serve_connection(stream, routes, stopping).await };
+    if let Some(Some(stream)) = stopping.run_until_cancelled(tls.accept(stream)).await {
+        serve_connection(stream, routes, stopping).await;
+    }
+}
+
+async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Routes, stopping: CancellationToken) {
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(MAX_STREAMS);
     // Envoy resets each call that times out, which is no attack.

@@ -23,7 +23,9 @@ pub use self::rules::{
     AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Refuse, Response, Rule, Scope,
     SignupRule, UnlockRule,
 };
-pub use self::syntax::{Notice, Severity, SourceFile, format_duration, parse_duration, read_sources};
+pub use self::syntax::{
+    Node, Notice, Parsed, Severity, SourceFile, format_duration, parse_documents, parse_duration, read_sources,
+};
 
 pub struct Domain {
     pub name: Arc<str>,

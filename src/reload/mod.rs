@@ -1,4 +1,4 @@
-//! Keeps the policy in step with its files.
+//! Keeps the policy in step with its files, or with an xDS server.
 //!
 //! It compares contents twice a second. Unlike file events, that works the same for an editor's
 //! rename, the kubelet's swap of `..data`, and a network file system.
@@ -7,19 +7,32 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use metrics::{Counter, Gauge};
+use tokio::sync::oneshot;
+
 use crate::engine::Engine;
-use crate::policy::{Notice, Policy, Severity, SourceFile, read_sources};
+use crate::grpc::xds::{self, XdsSettings};
+use crate::policy::{LoadOptions, Notice, Policy, Severity, SourceFile, read_sources};
+use crate::stats::{Event, Stats};
 use crate::telemetry::{Metrics, catalog};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A change is taken up once it has stood this long, so that a half-written file is not.
 const SETTLING: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum PolicySource {
     Text(String),
     /// A file, a folder or a ConfigMap mount.
     Path(PathBuf),
+    /// The same, read as envoyproxy/ratelimit reads it: every file counts, whatever its name ends in.
+    Runtime(PathBuf, LoadOptions),
+    Xds {
+        server: Box<XdsSettings>,
+        options: LoadOptions,
+        /// The ports stay closed until the first rules are in force.
+        holds_up_start: bool,
+    },
 }
 
 impl PolicySource {
@@ -27,22 +40,36 @@ impl PolicySource {
         match self {
             Self::Text(text) => Ok(vec![SourceFile::new(self.name(), text)]),
             Self::Path(path) => read_sources(path, false),
+            Self::Runtime(path, _) => read_sources(path, true),
+            Self::Xds { .. } => Ok(Vec::new()),
         }
     }
 
     pub fn load(&self, files: &[SourceFile]) -> Result<Policy, Notice> {
-        Policy::load(&self.name(), files)
+        match self {
+            Self::Text(_) | Self::Path(_) => Policy::load(&self.name(), files),
+            Self::Runtime(_, options) | Self::Xds { options, .. } => Policy::load_with(&self.name(), files, *options),
+        }
+    }
+
+    /// The policy to start with, and the files that it came from.
+    pub fn first(&self) -> Result<(Policy, Vec<SourceFile>), Notice> {
+        let files = self.read()?;
+        let policy = if matches!(self, Self::Xds { .. }) { Policy::awaited() } else { self.load(&files)? };
+        log_remarks(&policy);
+        Ok((policy, files))
     }
 
     pub fn name(&self) -> String {
         match self {
             Self::Text(_) => "the built-in policy".into(),
-            Self::Path(path) => path.display().to_string(),
+            Self::Path(path) | Self::Runtime(path, _) => path.display().to_string(),
+            Self::Xds { server, .. } => server.server.clone(),
         }
     }
 }
 
-pub fn log_remarks(policy: &Policy) {
+fn log_remarks(policy: &Policy) {
     for remark in &policy.remarks {
         match remark.severity {
             Severity::Note => tracing::info!("{remark}"),
@@ -51,45 +78,87 @@ pub fn log_remarks(policy: &Policy) {
     }
 }
 
-/// `loaded` is what the engine runs now. Never returns for a source that can change.
-pub async fn watch(source: PolicySource, loaded: Vec<SourceFile>, engine: Arc<Engine>, metrics: Metrics) {
-    let [succeeded, failed] = ["success", "error"].map(|result| metrics.counter(&catalog::RELOADS, &[result]));
-    let stale = metrics.gauge(&catalog::POLICY_STALE, &[]);
-    if matches!(source, PolicySource::Text(_)) {
-        return;
+pub struct Reloader {
+    source: PolicySource,
+    engine: Arc<Engine>,
+    stats: Option<Arc<Stats>>,
+    succeeded: Counter,
+    failed: Counter,
+    stale: Gauge,
+}
+
+impl Reloader {
+    pub fn new(source: PolicySource, engine: Arc<Engine>, metrics: &Metrics, stats: Option<Arc<Stats>>) -> Arc<Self> {
+        let [succeeded, failed] = ["success", "error"].map(|result| metrics.counter(&catalog::RELOADS, &[result]));
+        Arc::new(Self { source, engine, stats, succeeded, failed, stale: metrics.gauge(&catalog::POLICY_STALE, &[]) })
     }
-    let read = || {
-        let source = source.clone();
-        off_thread(move || source.read())
-    };
-    let mut seen = Ok(loaded);
-    loop {
-        tokio::time::sleep(INTERVAL).await;
-        let found = read().await;
-        if found == seen {
-            continue;
+
+    /// `loaded` is what the engine runs now. `waiting` is dropped once the service may open its ports.
+    /// Never returns for a source that can change.
+    pub async fn run(self: Arc<Self>, loaded: Vec<SourceFile>, waiting: oneshot::Sender<()>) {
+        if let PolicySource::Xds { server, holds_up_start, .. } = &self.source {
+            let mut waiting = holds_up_start.then_some(waiting);
+            let apply = |files: Vec<SourceFile>| {
+                let applied = self.apply(&files).map_err(|error| error.to_string());
+                self.record(applied.is_ok());
+                applied.inspect(|()| waiting = None)
+            };
+            xds::follow(XdsSettings::clone(server), apply).await
         }
-        tokio::time::sleep(SETTLING).await;
-        if read().await != found {
-            continue;
+        self.count_load();
+        drop(waiting);
+        if !matches!(self.source, PolicySource::Text(_)) {
+            self.watch_files(loaded).await;
         }
-        seen = found.clone();
-        let (source, engine) = (source.clone(), engine.clone());
-        let reloaded = match found {
-            Ok(files) => off_thread(move || engine.set_policy(source.load(&files).inspect(log_remarks)?)).await,
-            Err(error) => Err(error),
+    }
+
+    async fn watch_files(self: Arc<Self>, loaded: Vec<SourceFile>) {
+        let read = || {
+            let this = self.clone();
+            off_thread(move || this.source.read())
         };
-        stale.set(u8::from(reloaded.is_err()));
-        match reloaded {
-            Ok(()) => {
-                succeeded.increment(1);
-                tracing::info!("the policy was reloaded");
+        let mut seen = Ok(loaded);
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let found = read().await;
+            if found == seen {
+                continue;
             }
-            Err(error) => {
-                failed.increment(1);
-                tracing::error!("the policy in force stays, since the new one is faulty: {error}");
+            tokio::time::sleep(SETTLING).await;
+            if read().await != found {
+                continue;
+            }
+            seen = found.clone();
+            let this = self.clone();
+            let reloaded = match found {
+                Ok(files) => off_thread(move || this.apply(&files)).await,
+                Err(error) => Err(error),
+            };
+            self.record(reloaded.is_ok());
+            match reloaded {
+                Ok(()) => tracing::info!("the policy was reloaded"),
+                Err(error) => tracing::error!("the policy in force stays, since the new one is faulty: {error}"),
             }
         }
+    }
+
+    fn apply(&self, files: &[SourceFile]) -> Result<(), Notice> {
+        self.engine.set_policy(self.source.load(files).inspect(log_remarks)?)
+    }
+
+    fn record(&self, is_loaded: bool) {
+        self.stale.set(u8::from(!is_loaded));
+        if is_loaded {
+            self.count_load();
+            self.succeeded.increment(1);
+        } else {
+            self.stats.iter().for_each(|stats| stats.count(Event::LoadError));
+            self.failed.increment(1);
+        }
+    }
+
+    fn count_load(&self) {
+        self.stats.iter().for_each(|stats| self.engine.with_policy(|policy| stats.policy_loaded(policy)));
     }
 }
 

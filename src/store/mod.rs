@@ -76,6 +76,11 @@ impl Store {
         self.shared.is_some()
     }
 
+    /// Whether every Redis in use is answering.
+    pub fn is_redis_up(&self) -> bool {
+        self.shared.as_ref().is_none_or(|shared| shared.redis.is_up())
+    }
+
     /// A secret that all replicas on this Redis hold, once it has been reached.
     pub fn common_secret(&self) -> Option<Arc<String>> {
         self.shared.as_ref().and_then(|shared| shared.redis.common_secret())

@@ -82,9 +82,13 @@ impl Lane {
         (Self { jobs, is_up, _driver: AbortOnDropHandle::new(tokio::spawn(driver.run(first_try, queue))) }, error)
     }
 
+    pub fn is_up(&self) -> bool {
+        self.is_up.load(Ordering::Relaxed)
+    }
+
     pub fn send(&self, steps: Vec<Step>, deadline: Instant) -> Pending {
         let (reply, receiver) = oneshot::channel();
-        let is_sent = self.is_up.load(Ordering::Relaxed) && self.jobs.try_send(Job { steps, deadline, reply }).is_ok();
+        let is_sent = self.is_up() && self.jobs.try_send(Job { steps, deadline, reply }).is_ok();
         Pending(is_sent.then_some((receiver, deadline)))
     }
 }

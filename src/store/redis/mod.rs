@@ -83,6 +83,10 @@ impl RedisStore {
         self.per_second.as_ref().filter(|_| is_per_second).unwrap_or(&self.lane)
     }
 
+    pub fn is_up(&self) -> bool {
+        self.lane.is_up() && self.per_second.as_ref().is_none_or(Lane::is_up)
+    }
+
     pub fn replicas(&self) -> u32 {
         self.roster.replicas()
     }
