@@ -187,6 +187,10 @@ impl Attempts {
                 self.next_unlock = now + lockout.memory();
             }
         }
+        if !matches!(op, AttemptOp::Reserve { .. }) {
+            // What was just removed may have been all that kept older failures in mind.
+            self.age(lockout, now);
+        }
         self.describe(lockout, caller, now, outcome);
     }
 

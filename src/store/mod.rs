@@ -14,11 +14,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::key::{KEY_PREFIX, Key, KeyMaker, KeyParts};
-use self::memory::MemoryStore;
-use self::redis::RedisStore;
 pub use self::redis::{RedisError, RedisSettings};
 use self::shared::SharedStore;
 pub use self::transaction::{ForeignKey, Group, Outcomes, Placement, Step};
+// The two halves without the L1, for the test that holds them equal.
+#[doc(hidden)]
+pub use self::{memory::MemoryStore, redis::RedisStore};
 use crate::clock::Clock;
 use crate::telemetry::Metrics;
 

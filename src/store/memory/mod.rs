@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use self::shard::{Entry, Room, Shard};
-use super::transaction::{Refusals, skip_for_known_sources};
+use super::transaction::Refusals;
 use super::{Key, Outcomes, Step};
 use crate::clock::{Clock, Millis};
 use crate::limit::{Op, Outcome, State, Verdict};
@@ -58,9 +58,16 @@ impl MemoryStore {
         // Read under the locks, so that time never runs backwards for a key.
         let now = self.clock.now();
 
-        let mut outcomes: Outcomes =
-            steps.iter().zip(&homes).map(|(step, home)| self.check(&mut locked[lock_of(home)], step, now)).collect();
-        skip_for_known_sources(steps, &mut outcomes);
+        let mut known = false;
+        let check = |(step, home): (&Step, &usize)| {
+            if step.strangers_only && known {
+                return Outcome::of(Verdict::Skipped);
+            }
+            let outcome = self.check(&mut locked[lock_of(home)], step, now);
+            known = outcome.known && !step.strangers_only;
+            outcome
+        };
+        let mut outcomes: Outcomes = steps.iter().zip(&homes).map(check).collect();
         let refusals = Refusals::among(steps, &outcomes);
         for ((step, home), outcome) in steps.iter().zip(&homes).zip(&mut outcomes) {
             if refusals.lets(step, outcome) {

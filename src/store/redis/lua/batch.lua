@@ -15,9 +15,14 @@ while work[read] do
   local first, last = read + 1, read + 2 * work[read]
   local at, known, refused = written, false, nil
   for step = first, last, 2 do
-    local op = ops[work[step + 1]]
+    local key, op = work[step], ops[work[step + 1]]
     local verdict, used, reset, wait, is_known = SKIPPED, 0, 0, 0, false
-    if not (op.strangers_only and known) then verdict, used, reset, wait, is_known = op.check(work[step], op) end
+    if not (op.strangers_only and known) then
+      verdict, used, reset, wait, is_known = op.check(key, op)
+      lifetimes[key] = reset
+      -- What time and a reload have done to a state is kept even where nothing is applied, as in memory.
+      if stored[key] then writers[key] = op.write end
+    end
     if not op.strangers_only then known = is_known end
     if verdict > PASS and verdict < UNKNOWN then
       refused = refused or {}
@@ -35,7 +40,7 @@ while work[read] do
       local used, reset, wait, is_known = op.apply(key, op, reply[written + 2], reply[written + 4])
       reply[written + 1], reply[written + 2] = verdict + (is_known and APPLIED + KNOWN or APPLIED), used
       reply[written + 3], reply[written + 4] = reset, wait
-      writers[key] = op.write
+      lifetimes[key], writers[key] = reset, op.write
     end
     written = written + 4
   end

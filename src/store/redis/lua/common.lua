@@ -14,8 +14,10 @@ if now == 0 then
   now = time[1] * 1000 + floor(time[2] / 1000)
 end
 
--- By key number: the value as it was read, the state made of it, and the lifetime of a changed state.
-local stored, states, lifetimes = call('MGET', unpack(KEYS)), {}, {}
+-- By key number: the value as it was read, the state made of it, and the lifetime of that state.
+local MOST_UNPACKED = 4000 -- Lua's stack holds 8000 values
+local stored, states, lifetimes = call('MGET', unpack(KEYS, 1, min(#KEYS, MOST_UNPACKED))), {}, {}
+for key = MOST_UNPACKED + 1, #KEYS do stored[key] = call('MGET', KEYS[key])[1] end
 
 -- Some versions of Redis would print a large number with an exponent.
 local function integer(number)

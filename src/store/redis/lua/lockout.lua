@@ -151,9 +151,8 @@ function lockout.apply(key, op)
       record(state, { SETTLED, min(attempt[AT], now), attempt[COUNT], attempt[SPELLING] }, op)
     end
   end
-  local failures, lifetime, locked_for, known = describe(state, op)
-  lifetimes[key] = lifetime
-  return failures, lifetime, locked_for, known
+  if op.action ~= RESERVE then forget(state, op) end
+  return describe(state, op)
 end
 
 function lockout.write(key)

@@ -165,8 +165,7 @@ function rate.apply(key, op, used, wait)
     local place = meter[1] == BUCKET and 2 or #meter
     meter[place] = meter[place] + min(op.cost, MAX_USED - used_of(meter))
   end
-  lifetimes[key] = time_to_free(meter, used_of(meter), op)
-  return used, lifetimes[key], wait
+  return used, time_to_free(meter, used_of(meter), op), wait
 end
 
 function rate.write(key)
@@ -175,6 +174,7 @@ function rate.write(key)
     return call('SET', KEYS[key], pack(meter), 'PX', integer(lifetimes[key] + grace))
   end
   local number, before = meter[3] * WINDOWS + meter[2] % WINDOWS, tonumber(stored[key])
+  if number == before then return end
   if before and (number - before) % WINDOWS == 0 then
     return call('SET', KEYS[key], integer(number), 'KEEPTTL')
   end

@@ -2,6 +2,8 @@
 local MAX_TOTAL = 2 ^ 52
 
 local tally = {}
+-- By key number, for the totals that have changed. Time does nothing to the others.
+local tally_ttls = {}
 
 function tally.prepare(op, action, ...)
   op.subtracts, op.even_if_over, op.even_if_held_back = action == 3, true, action == 1
@@ -18,10 +20,10 @@ end
 function tally.apply(key, op, _, wait)
   local total = states[key]
   states[key] = op.subtracts and max(total - op.cost, 0) or min(total + op.cost, MAX_TOTAL)
-  lifetimes[key] = op.ttl
+  tally_ttls[key] = op.ttl
   return total, op.ends_in, wait
 end
 
 function tally.write(key)
-  call('SET', KEYS[key], integer(states[key]), 'PX', integer(lifetimes[key]))
+  if tally_ttls[key] then call('SET', KEYS[key], integer(states[key]), 'PX', integer(tally_ttls[key])) end
 end
