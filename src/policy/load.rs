@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::descriptors::{Tree, is_reference_file, split_document};
 use super::domain::{KEYS, Layers};
 use super::rules::Context;
-use super::syntax::{Node, Notice, Parsed, Position, Severity, SourceFile, parse_documents};
+use super::syntax::{Node, Notice, Parsed, Position, Severity, SourceFile, is_policy_file, parse_documents};
 use super::{Domain, Policy};
 use crate::limit::OnFailure;
 
@@ -109,5 +109,10 @@ fn files_in_manifest(manifest: &Node, name: &str) -> Parsed<Vec<SourceFile>> {
         let padding = "\n".repeat((value.at.line as usize).saturating_sub(1));
         Ok(SourceFile::new(format!("{name}[{key}]"), padding + value.text()?))
     };
-    data.pairs("a ConfigMap's `data`")?.into_iter().map(file).collect()
+    let mut entries = data.pairs("a ConfigMap's `data`")?;
+    // As in the mounted folder, other files beside the policy are passed over.
+    if entries.iter().any(|(key, ..)| is_policy_file(key.as_ref())) {
+        entries.retain(|(key, ..)| is_policy_file(key.as_ref()));
+    }
+    entries.into_iter().map(file).collect()
 }

@@ -9,6 +9,8 @@ mod matching;
 pub mod presets;
 mod rules;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

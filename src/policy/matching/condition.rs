@@ -86,7 +86,14 @@ impl Condition {
         for (name, key, values) in fields.or("facts", Vec::new(), |node| node.pairs("`facts`"))? {
             let own_keys =
                 [("ip", "networks"), ("path", "paths"), ("method", "methods"), ("host", "hosts"), ("label", "labels")];
-            if let Some((_, own)) = own_keys.iter().find(|(fact, _)| *fact == name) {
+            if matches!(name, "principal" | "all") {
+                return Err(key.fault(format!(
+                    "`{name}` is a key, and no request has it as a fact: use `subject` or `identity`"
+                )));
+            }
+            if let Some((_, own)) =
+                own_keys.iter().chain(&[("remote_address", "networks")]).find(|(fact, _)| *fact == name)
+            {
                 return Err(key.fault(format!("`{name}` has a condition of its own: use `{own}`")));
             }
             facts.push(OneOf::new(name, values.each(bytes)?));
@@ -133,6 +140,11 @@ impl Condition {
     /// Like `matches`, for a condition that lifts a rule: a path in doubt earns nothing.
     pub fn excuses(&self, request: &Request<'_>) -> bool {
         !request.is_ambiguous() && self.matches(request)
+    }
+
+    /// Whether the answer may depend on how the path is read. Envoy picks a route, and so a label, by the path.
+    pub fn goes_by_path(&self) -> bool {
+        !self.paths.is_empty() || self.facts.iter().any(|values| values.fact == "label")
     }
 
     pub fn spells(&self, request: &Request<'_>) -> bool {

@@ -125,7 +125,10 @@ impl Rule {
     }
 
     pub fn is_lifted_for(&self, request: &Request<'_>) -> bool {
-        self.unless.as_ref().is_some_and(|unless| unless.excuses(request))
+        // A caller on a paid plan must not fall under the free plan's rule for an encoded slash.
+        let lifts =
+            |unless: &Condition| if unless.goes_by_path() { unless.excuses(request) } else { unless.matches(request) };
+        self.unless.as_ref().is_some_and(lifts)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Context, Rule};
 use crate::clock::{Millis, SECOND};
-use crate::limit::{Algorithm, MAX_COST, Period, Quota};
+use crate::limit::{Algorithm, MAX_COST, OnFailure, Period, Quota};
 use crate::policy::matching::{IfMissing, KeySpec, Request, Seen};
 use crate::policy::syntax::{Fields, Kind, Node, Parsed, Rate, Severity, format_duration};
 
@@ -60,6 +60,9 @@ impl LimitRule {
         let quotas = read_quotas(&read_rates(fields.required("rate", "300/min")?)?, &fields)?;
         if rule.local {
             fields.forbid("fallback", "has no effect with `store: local`: remove one of them")?;
+        }
+        if rule.on_store_failure != OnFailure::Fallback {
+            fields.forbid("fallback", "has no effect here: add `on_store_failure: fallback`, or remove it")?;
         }
         let fallbacks = fields.or("fallback", Vec::new(), |node| read_fallbacks(node, &quotas))?;
         let (cost, charge_after) = read_cost(&fields)?;

@@ -31,6 +31,10 @@ pub fn read_sources(path: &Path, any_extension: bool) -> Result<Vec<SourceFile>,
     found.into_iter().map(|(shown, real)| read(&real, &shown, &mut budget)).collect()
 }
 
+pub fn is_policy_file(path: &Path) -> bool {
+    path.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)))
+}
+
 fn unreadable(path: &Path, error: std::io::Error) -> Notice {
     Notice::about(path.display(), format!("cannot be read ({error}): check the path and its permissions"))
 }
@@ -45,8 +49,6 @@ fn list(
     for entry in fs::read_dir(folder).map_err(|error| unreadable(shown, error))? {
         let entry = entry.map_err(|error| unreadable(shown, error))?;
         let (real, shown) = (entry.path(), shown.join(entry.file_name()));
-        let is_policy =
-            real.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|e| end.eq_ignore_ascii_case(e)));
         if entry.file_name().as_encoded_bytes().starts_with(b".") {
             continue;
         } else if depth == MAX_FOLDER_DEPTH || found.len() == MAX_FILES {
@@ -57,7 +59,7 @@ fn list(
             ));
         } else if real.is_dir() {
             list(&real, &shown, any_extension, depth + 1, found)?;
-        } else if is_policy || any_extension {
+        } else if is_policy_file(&real) || any_extension {
             found.push((shown, real));
         }
     }

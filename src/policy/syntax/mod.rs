@@ -7,7 +7,7 @@ mod units;
 mod yaml;
 
 pub use fault::{Fault, Notice, Parsed, Position, Severity};
-pub use files::{SourceFile, read_sources};
+pub use files::{SourceFile, is_policy_file, read_sources};
 pub use reader::{Fields, closest};
 pub use units::{Rate, format_duration, parse_duration};
 pub use yaml::{Kind, Node, parse_documents};

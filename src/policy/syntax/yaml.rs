@@ -1,6 +1,6 @@
 //! YAML as a tree that keeps positions and each scalar's spelling, and is bounded in size and depth.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle};
@@ -89,6 +89,9 @@ pub fn parse_documents(text: &str, is_last: fn(&Node) -> bool) -> Parsed<(Vec<No
         let (node, size, anchor, added) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let size = Size { nodes: 1, text: text.len(), depth: 0 };
+                // A block's text begins on the line after its `|` or `>`.
+                let is_block = matches!(style, ScalarStyle::Literal | ScalarStyle::Folded);
+                let at = if is_block { Position { line: at.line + 1, column: 1 } } else { at };
                 let plain = style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix != "str");
                 (Node { at, kind: Kind::Scalar { text: text.into(), plain } }, size, anchor, size)
             }
@@ -137,11 +140,17 @@ fn too_deep(at: Position) -> super::Fault {
 }
 
 fn syntax_fault(text: &str, at: Position, cause: &str) -> super::Fault {
+    // The parser often stumbles some lines after a no-break space, which it took for text.
+    let is_misread = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
+    if let Some((line, _)) = (1..=at.line).zip(text.lines()).find(|(_, line)| is_misread(line)) {
+        let fix = "replace the no-break spaces on this line with plain ones";
+        return Position { line, column: 1 }.fault(format!("this is not valid YAML: {fix}"));
+    }
     let line = text.lines().nth((at.line as usize).saturating_sub(1)).unwrap_or_default();
     let fix = if line.contains('\t') {
         "indent with spaces, not tabs"
-    } else if line.contains('\u{a0}') {
-        "replace the no-break spaces on this line with plain ones"
+    } else if line.trim_start().starts_with("```") {
+        "remove the Markdown fence"
     } else if cause.contains("anchor") || cause.contains("alias") {
         "put quotes round a value that begins with * or &"
     } else {
@@ -156,9 +165,11 @@ fn entries_of(items: Vec<Node>) -> Parsed<Vec<(Node, Node)>> {
     let is_merge = |key: &Node| matches!(&key.kind, Kind::Scalar { text, plain: true } if &**text == "<<");
     let own = pairs.iter().filter(|[key, _]| !is_merge(key));
     let mut entries: Vec<_> = own.map(|[key, value]| (key.clone(), value.clone())).collect();
+    if entries.len() == pairs.len() {
+        return Ok(entries);
+    }
+    let mut taken: HashSet<_> = entries.iter().map(|(key, _)| key.scalar().map(String::from)).collect();
     for [_, merged] in pairs.iter().filter(|[key, _]| is_merge(key)) {
-        let mut taken: std::collections::HashSet<_> =
-            entries.iter().map(|(key, _)| key.scalar().map(String::from)).collect();
         for map in merged.items() {
             let Kind::Map(inherited) = &map.kind else {
                 return Err(map.at.fault("`<<` takes a map or a list of maps"));
