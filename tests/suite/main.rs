@@ -12,6 +12,7 @@ mod fallback;
 mod lockout;
 mod matching;
 mod parity;
+mod policy_examples;
 mod probes;
 mod reload;
 mod replicas;
