@@ -54,7 +54,7 @@ fuzz_target!(|data: &[u8]| {
         check_folding(&account, fold_accents);
         // A success may clear a count only if a plain parser finds that very name in the body.
         if let (Some(spelled), Some(values)) = (&account.spelled, &in_body) {
-            let values: Vec<_> = values.iter().map(|value| value.trim_matches(' ').to_ascii_lowercase()).collect();
+            let values: Vec<_> = values.iter().map(|value| value.trim_matches(' ')).collect();
             assert_eq!(values, [spelled.as_str()]);
         }
     }

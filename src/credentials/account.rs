@@ -21,8 +21,7 @@ pub enum AccountSource {
 pub struct Account {
     /// What failures are counted under; see [`fold_account`].
     pub folded: String,
-    /// The name as sent, with ASCII letters lowered and outer spaces trimmed. A success may clear only
-    /// failures of the same spelling.
+    /// The name as sent, without outer spaces. A success may clear only failures of the same spelling.
     ///
     /// `None` where the application may not have read the name: it is only in the query, only under a
     /// variant of the field's or header's name, or in the body of a GET. Such an attempt counts, but
@@ -51,7 +50,7 @@ impl AccountSource {
             Self::Basic => fold_whole(&percent_decode_str(&value).decode_utf8_lossy(), fold_accents)?,
             _ => fold_whole(&value, fold_accents)?,
         };
-        Ok(Some(Account { folded, spelled: certain.then(|| value.trim_matches(' ').to_ascii_lowercase()) }))
+        Ok(Some(Account { folded, spelled: certain.then(|| value.trim_matches(' ').to_owned()) }))
     }
 
     pub fn needs_body(&self) -> bool {

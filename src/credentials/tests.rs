@@ -422,7 +422,7 @@ fn spelling_keeps_what_folding_drops() {
     let source = AccountSource::Field(FieldName::parse("email").unwrap());
     let account = post(FORM, "email=+ROß+").with(|submission| source.read(submission, None, false));
     let account = account.unwrap().unwrap();
-    assert_eq!((account.folded.as_str(), account.spelled.as_deref()), ("ross", Some("roß")));
+    assert_eq!((account.folded.as_str(), account.spelled.as_deref()), ("ross", Some("ROß")));
     assert_eq!(format!("{account:?}"), "Account { .. }");
 }
 

@@ -221,6 +221,8 @@ impl Engine {
         let key = parts.push(scope.unwrap_or_default()).push(&account.folded).finish();
         let mut caller = Caller::default();
         if let Some(spelled) = &account.spelled {
+            let keeps_case = login.account.as_ref().is_some_and(|rule| rule.case_sensitive);
+            let spelled = if keeps_case { spelled.clone() } else { spelled.to_ascii_lowercase() };
             caller.spelling = parts.push(spelled).finish().tag();
             if let Some(ip) = request.ip {
                 push_address(ip, login.rule.ipv6_prefix, &mut |part| _ = parts.push(part));

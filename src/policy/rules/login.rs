@@ -34,6 +34,8 @@ pub struct AccountRule {
     pub source: AccountSource,
     pub may_be_missing: bool,
     pub fold_accents: bool,
+    /// The application may hold both `Ann` and `ann`, so a success of one says nothing of the other.
+    pub case_sensitive: bool,
     pub lockout: Lockout,
 }
 
@@ -63,7 +65,7 @@ impl LoginRule {
         let (rule, fields) =
             Rule::read(node, "a login rule", &[&for_accounts[..], &others].concat(), Seen::ByAuthz, context)?;
         let per_ip = fields.optional("per_ip", |node| read_lockout(node, "`per_ip`", "within", DEFAULT_PER_IP))?;
-        let account_keys = [&SOURCES[..], &["missing", "fold_accents", "scope"]].concat();
+        let account_keys = [&SOURCES[..], &["missing", "case_sensitive", "fold_accents", "scope"]].concat();
         let account_fields = fields.optional("account", |node| node.fields("`account`", &account_keys))?;
         if account_fields.is_none() {
             if per_ip.is_none() {
@@ -99,7 +101,7 @@ impl LoginRule {
     /// Whether two rules would keep one count in the same way.
     pub fn counts_like(&self, other: &Self) -> bool {
         let manner = |login: &Self| {
-            let account = login.account.as_ref().map(|account| (account.lockout, account.fold_accents));
+            let account = login.account.as_ref().map(|it| (it.lockout, it.fold_accents, it.case_sensitive));
             (account, login.per_ip, login.scope, login.rule.local, login.rule.shadow, login.rule.ipv6_prefix)
         };
         manner(self) == manner(other)
@@ -128,6 +130,7 @@ fn read_account(account: &Fields<'_>, rule: &Fields<'_>) -> Parsed<AccountRule> 
         source: read_source(account)?,
         may_be_missing: account.or("missing", false, |node| node.choice(&[("allow", true), ("refuse", false)]))?,
         fold_accents: account.get("fold_accents").or(rule.get("fold_accents")).map_or(Ok(false), Node::flag)?,
+        case_sensitive: account.or("case_sensitive", false, Node::flag)?,
         lockout: Lockout { known_for: rule.or("known_sources", 0, Node::duration)?, ..lockout },
     })
 }
