@@ -1,12 +1,13 @@
 # Django's own login views, unchanged: django.contrib.auth under /accounts/, and the admin site.
+# Envoy must send these paths to ext_authz. This makes the shipped configuration do so:
+#   sed 's#?/auth(#?/(accounts|admin)(#' envoy/envoy.yaml > django-envoy.yaml
 # A locked user gets a page that says how long to wait. For a page of your own, add
-# `refuse: {redirect: "/locked/?seconds={retry_after}"}` to each login rule.
+# `refuse: {redirect: "/locked/?seconds={retry_after}"}` to the first login rule.
 domain: edge
 
 limits:
-  # PUT is here because Django's form views take it as POST.
   - name: auth-ip
-    when: {methods: [POST, PUT], paths: [/accounts/login/, /accounts/password_reset/, /admin/login/]}
+    when: {methods: [POST], paths: [/accounts/login/, /accounts/password_reset/, /admin/login/]}
     key: ip
     rate: 30/min
 
@@ -14,16 +15,17 @@ logins:
   - &login
     name: login
     counter: users # both forms check the same passwords
-    when: {methods: [POST, PUT], paths: [/accounts/login/]}
-    account: {field: username}
+    when: {paths: [/accounts/login/]}
+    # Django can hold both `Admin` and `admin`: the login of one must not clear the other's failures.
+    account: {field: username, case_sensitive: true}
     # A wrong password shows the form again. A failed CSRF check is 403 and counts for nothing.
     failure: {status: [200]}
-    # A redirect alone proves nothing, but only a login renews the CSRF cookie with one.
-    # With CSRF_USE_SESSIONS, or a renamed cookie, name the session cookie here.
+    # A view may redirect a signed-in caller without reading the form. Only a login renews the CSRF cookie.
+    # With CSRF_COOKIE_NAME, write that name here; with CSRF_USE_SESSIONS, the session cookie's.
     success: {status: [302], cookie: csrftoken}
     lockout: {after: 5, lock_for: 1s, max_lock: 300s, forget_after: 30m}
     known_sources: 30d
     per_ip: {after: 30, within: 10m, lock_for: 1s, max_lock: 300s}
   - <<: *login
     name: admin
-    when: {methods: [POST, PUT], paths: [/admin/login/]}
+    when: {paths: [/admin/login/]}
