@@ -69,6 +69,7 @@ impl Engine {
             }
         }
         let tree_plan = self.plan_tree(domain, call, &mut plan.steps);
+        let unclaimed = self.unclaimed(&plan.steps);
         let executed = match (0..plan.sources.len()).any(|index| queue_length(&plan, index) > 0) {
             true => Box::pin(self.execute_in_turn(&plan, call.deadline)).await,
             false => self.store.execute(&plan.steps, call.deadline.for_store()).await,
@@ -80,6 +81,7 @@ impl Engine {
                 self.store.execute(&refunds, call.deadline.for_store()).await;
             }
         }
+        unclaimed.claim();
         if !plan.sources.is_empty() {
             self.judge(&active, layers, &plan, &executed, &requests, &mut decision);
         }

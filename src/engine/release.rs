@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::ticket::Ticket;
@@ -23,7 +24,43 @@ pub enum Leased {
     Debt { key: Key, placement: Placement, quota: Quota, cost: Cost },
 }
 
+/// Dropping it releases the slots that its steps may have taken. Envoy cancels the call of a client
+/// who leaves, so no release would follow, and aborted handshakes could fill a ceiling.
+pub struct Unclaimed<'a> {
+    engine: &'a Arc<Engine>,
+    steps: &'a [Step],
+}
+
+impl Unclaimed<'_> {
+    /// The call is being answered.
+    pub fn claim(mut self) {
+        self.steps = &[];
+    }
+}
+
+impl Drop for Unclaimed<'_> {
+    fn drop(&mut self) {
+        let release = |step: &Step| match step.op {
+            Op::Lease(LeaseOp::Acquire { id, .. }) => {
+                Some(Step::new(step.key, Op::Lease(LeaseOp::Release { id }), step.placement))
+            }
+            _ => None,
+        };
+        let releases: Vec<_> = self.steps.iter().filter_map(release).collect();
+        if !releases.is_empty()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let engine = self.engine.clone();
+            self.engine.reports.spawn_on(async move { engine.write_report(&releases).await }, &runtime);
+        }
+    }
+}
+
 impl Engine {
+    pub(super) fn unclaimed<'a>(self: &'a Arc<Self>, steps: &'a [Step]) -> Unclaimed<'a> {
+        Unclaimed { engine: self, steps }
+    }
+
     pub async fn heartbeat(&self, leases: &[&[u8]]) {
         let mut steps = Vec::new();
         for Ticket { id, items, .. } in leases.iter().filter_map(|text| self.redeem(Some(text))) {
