@@ -18,6 +18,11 @@ static_resources:
           normalize_path: true
           merge_slashes: true
           path_with_escaped_slashes_action: REJECT_REQUEST
+          # A rate limit reply cannot choose its status: this turns a block into 403.
+          local_reply_config: &blocks
+            mappers:
+            - filter: {metadata_filter: {match_if_key_not_found: false, matcher: {filter: envoy.filters.http.ratelimit, path: [{key: blocked}], value: {bool_match: true}}}}
+              status_code: 403
           route_config: &routes
             virtual_hosts:
             - name: app
@@ -85,6 +90,7 @@ static_resources:
           normalize_path: true
           merge_slashes: true
           path_with_escaped_slashes_action: REJECT_REQUEST
+          local_reply_config: *blocks
           route_config: *routes
           http_filters: *filters
   clusters:

@@ -200,7 +200,9 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
               domain: edge
-              timeout: 0.25s # also the deadline of the outcome and release calls
+              # What `edgeward check` says the built-in queue needs; 0.25s is enough without one.
+              # It is also the deadline of the outcome and release calls.
+              timeout: 1.5s
               failure_mode_deny: false
               rate_limited_as_resource_exhausted: true
               rate_limit_service:

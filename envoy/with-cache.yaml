@@ -69,6 +69,11 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.http.original_ip_detection.custom_header.v3.CustomHeaderConfig
               header_name: x-client-ip
+          # A rate limit reply cannot choose its status: this turns a block into 403.
+          local_reply_config:
+            mappers:
+            - filter: {metadata_filter: {match_if_key_not_found: false, matcher: {filter: envoy.filters.http.ratelimit, path: [{key: blocked}], value: {bool_match: true}}}}
+              status_code: 403
           route_config:
             virtual_hosts: [{name: app, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: app}}]}]
           http_filters:

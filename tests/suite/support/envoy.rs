@@ -24,7 +24,7 @@ impl EnvoyConfig {
     /// A file of `envoy/`, with deadlines so long that a busy machine cannot make Envoy fail open.
     pub fn shipped(name: &str) -> Self {
         let text = fs::read_to_string(Path::new(ROOT).join("envoy").join(name)).unwrap();
-        let short = [" timeout: 0.25s", " timeout: 2s", " connect_timeout: 1s"];
+        let short = [" timeout: 0.25s", " timeout: 1.5s", " timeout: 2s", " connect_timeout: 1s"];
         let lengthen = |text: String, setting: &&str| {
             text.replace(setting, &format!("{}: 20s", setting.split_once(':').unwrap().0))
         };
