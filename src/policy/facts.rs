@@ -2,6 +2,8 @@
 
 use super::syntax::{Node, Parsed};
 
+const MAX_FACTS: usize = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     /// Of a token that Envoy verified.
@@ -33,7 +35,11 @@ pub struct FactSource {
 
 impl FactSource {
     pub fn read_all(node: &Node) -> Parsed<Vec<Self>> {
-        node.pairs("`facts`")?.into_iter().map(|(fact, key, source)| Self::read(fact, key, source)).collect()
+        let pairs = node.pairs("`facts`")?;
+        if pairs.len() > MAX_FACTS {
+            return Err(node.fault(format!("a domain has at most {MAX_FACTS} facts: remove those that no rule uses")));
+        }
+        pairs.into_iter().map(|(fact, key, source)| Self::read(fact, key, source)).collect()
     }
 
     fn read(fact: &str, key: &Node, source: &Node) -> Parsed<Self> {

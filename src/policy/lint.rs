@@ -1,15 +1,28 @@
 //! Faults that show only when a domain's rules are seen together.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::domain::Layers;
 use super::facts::Origin;
-use super::matching::BUILT_IN_FACTS;
+use super::matching::{BUILT_IN_FACTS, Condition};
 use super::rules::{Context, Cost};
 use super::syntax::{Parsed, Position, closest};
 
-/// Past this many pairs the search for dead rules would hold up a load, so it stops.
-const MAX_COMPARISONS: usize = 1_000_000;
+/// Past this many pairs of values a search would hold up a load, so it stops.
+const MAX_COMPARISONS: usize = 4_000_000;
+const MAX_UNDECLARED_WARNINGS: usize = 100;
+
+/// Compares conditions until it has done too much, and then gives no answer.
+struct Comparer(usize);
+
+impl Comparer {
+    fn covers(&mut self, wide: &Condition, narrow: &Condition) -> Option<bool> {
+        if self.0 <= MAX_COMPARISONS {
+            self.0 = self.0.saturating_add(wide.size().saturating_mul(narrow.size()));
+        }
+        (self.0 <= MAX_COMPARISONS).then(|| wide.covers(narrow))
+    }
+}
 
 pub fn check(layers: &Layers, context: &mut Context) -> Parsed<()> {
     find_dead_rules(layers)?;
@@ -22,8 +35,10 @@ pub fn check(layers: &Layers, context: &mut Context) -> Parsed<()> {
 
 fn find_dead_rules(layers: &Layers) -> Parsed<()> {
     let pairs = layers.keyed_rules().flat_map(|(rule, _)| layers.exempt.all().iter().map(move |exempt| (rule, exempt)));
-    match pairs.take(MAX_COMPARISONS).find(|(rule, exempt)| exempt.covers(&rule.when)) {
-        Some((rule, exempt)) => Err(rule.at.fault(format!(
+    let mut comparer = Comparer(0);
+    let mut compared = pairs.map_while(|(rule, exempt)| Some((rule, exempt, comparer.covers(exempt, &rule.when)?)));
+    match compared.find(|(.., is_covered)| *is_covered) {
+        Some((rule, exempt, _)) => Err(rule.at.fault(format!(
             "`{}` could never match, since line {} exempts all its requests: narrow the exemption, or remove the rule",
             rule.name, exempt.at.line
         ))),
@@ -69,11 +84,11 @@ fn warn_of_undeclared_facts(layers: &Layers, context: &mut Context) {
         }
     }
     let declared = layers.facts.iter().map(|source| source.fact.as_str());
-    let known: Vec<&str> = declared.chain(BUILT_IN_FACTS).chain(["principal", "all"]).collect();
+    let known: HashSet<&str> = declared.chain(BUILT_IN_FACTS).chain(["principal", "all"]).collect();
     uses.retain(|(_, fact)| !known.contains(fact));
     uses.sort_by_key(|(at, fact)| (*fact, at.line));
     uses.dedup_by_key(|(_, fact)| *fact);
-    for (at, fact) in uses {
+    for (at, fact) in uses.into_iter().take(MAX_UNDECLARED_WARNINGS) {
         let fix = match closest(fact, known.iter().copied()) {
             Some(known) => format!("did you mean `{known}`?"),
             None => "declare it under `facts`, unless Envoy is wired by hand to send it".into(),
@@ -83,18 +98,16 @@ fn warn_of_undeclared_facts(layers: &Layers, context: &mut Context) {
 }
 
 fn warn_of_invented_facts(layers: &Layers, context: &mut Context) {
-    let is_invented = |fact: &str| {
-        layers
-            .facts
-            .iter()
-            .any(|source| source.fact == fact && !source.verified && source.origin != Origin::ResponseHeader)
-    };
+    let unchecked = layers.facts.iter().filter(|source| !source.verified && source.origin != Origin::ResponseHeader);
+    let invented: HashSet<&str> = unchecked.map(|source| source.fact.as_str()).collect();
+    let is_invented = |fact: &str| invented.contains(fact);
+    let mut comparer = Comparer(0);
     let by_ip: Vec<_> =
         layers.limits.all().iter().filter(|limit| limit.key.facts == ["ip"] && !limit.rule.shadow).collect();
     let checked = "or mark the fact `verified: true` if an earlier filter checks it";
     for (rule, key) in layers.keyed_rules() {
         if let Some(fact) = key.facts.iter().find(|fact| is_invented(fact))
-            && !by_ip.iter().any(|limit| limit.rule.when.covers(&rule.when))
+            && !by_ip.iter().any(|limit| comparer.covers(&limit.rule.when, &rule.when).unwrap_or(true))
         {
             let cause = format!("a caller gets a fresh counter of `{}` by inventing `{fact}`", rule.name);
             context.warn(rule.at, format!("{cause}: add a limit with `key: ip` over the same requests, {checked}"));

@@ -5,9 +5,21 @@ use std::sync::Arc;
 use super::descriptors::{Tree, is_reference_file, split_document};
 use super::domain::{KEYS, Layers};
 use super::rules::Context;
-use super::syntax::{Node, Notice, Parsed, Position, Severity, SourceFile, is_policy_file, parse_documents};
+use super::syntax::{Node, Notice, Parsed, Position, Severity, Size, SourceFile, is_policy_file, parse_within};
 use super::{Domain, Policy};
 use crate::limit::OnFailure;
+
+/// Blank lines put before the files of manifests. A ConfigMap holds 1 MiB, so real ones need far fewer.
+const MAX_PADDING: usize = 16 << 20;
+
+const MAX_REMARKS: usize = 1_000;
+
+/// What the files so far have used of the bounds on a whole policy.
+#[derive(Default)]
+struct Spent {
+    yaml: Size,
+    padding: usize,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LoadOptions {
@@ -26,8 +38,8 @@ impl Policy {
     }
 
     pub fn load_with(origin: &str, sources: &[SourceFile], options: LoadOptions) -> Result<Self, Notice> {
-        let mut policy = Self::default();
-        sources.iter().try_for_each(|source| policy.add_file(source, true, options))?;
+        let (mut policy, mut spent) = (Self::default(), Spent::default());
+        sources.iter().try_for_each(|source| policy.add_file(source, true, options, &mut spent))?;
         if policy.domains.is_empty() {
             let notice =
                 Notice::about(origin, "there is no policy here: add a .yaml file, such as `edgeward init` prints");
@@ -43,10 +55,16 @@ impl Policy {
         Self::load(name, &[SourceFile::new(name, text)])
     }
 
-    fn add_file(&mut self, source: &SourceFile, may_be_manifest: bool, options: LoadOptions) -> Result<(), Notice> {
+    fn add_file(
+        &mut self,
+        source: &SourceFile,
+        may_be_manifest: bool,
+        options: LoadOptions,
+        spent: &mut Spent,
+    ) -> Result<(), Notice> {
         let located = |fault: super::syntax::Fault| fault.in_file(&source.name, Severity::Error);
         let is_last = |first: &Node| first.entry("descriptors").is_some() && is_reference_file(first);
-        let (documents, ignored) = parse_documents(&source.text, is_last).map_err(located)?;
+        let (documents, ignored) = parse_within(&source.text, is_last, &mut spent.yaml).map_err(located)?;
         let warning = "only the first document of a descriptors file is read: move this one to a file of its own";
         self.remarks.extend(ignored.map(|at| at.fault(warning).in_file(&source.name, Severity::Warning)));
         if documents.is_empty() {
@@ -55,10 +73,10 @@ impl Policy {
         }
         for document in &documents {
             if may_be_manifest && document.entry("apiVersion").is_some() {
-                files_in_manifest(document, &source.name)
+                files_in_manifest(document, &source.name, &mut spent.padding)
                     .map_err(located)?
                     .iter()
-                    .try_for_each(|file| self.add_file(file, false, options))?;
+                    .try_for_each(|file| self.add_file(file, false, options, spent))?;
             } else {
                 self.add_document(document, &source.name, options).map_err(located)?;
             }
@@ -80,7 +98,8 @@ impl Policy {
             context.warn(document.at, "the policy has no rules, so every request passes");
         }
         self.rule_count = context.next_number;
-        self.remarks.extend(context.remarks.into_iter().map(|(severity, fault)| fault.in_file(file, severity)));
+        let remarks = context.remarks.into_iter().take(MAX_REMARKS.saturating_sub(self.remarks.len()));
+        self.remarks.extend(remarks.map(|(severity, fault)| fault.in_file(file, severity)));
         let needs_redis = |at: Position| {
             at.fault("`store: shared` needs Redis: start with --redis URL, or remove it").in_file(file, Severity::Error)
         };
@@ -102,12 +121,15 @@ impl Policy {
 }
 
 /// The files of a ConfigMap, padded so that messages give lines of the manifest. Other objects have none.
-fn files_in_manifest(manifest: &Node, name: &str) -> Parsed<Vec<SourceFile>> {
+fn files_in_manifest(manifest: &Node, name: &str, padded: &mut usize) -> Parsed<Vec<SourceFile>> {
     let is_config_map = manifest.entry("kind").and_then(Node::scalar) == Some("ConfigMap");
     let Some(data) = manifest.entry("data").filter(|_| is_config_map) else { return Ok(Vec::new()) };
     let file = |(key, _, value): (&str, &Node, &Node)| {
-        let padding = "\n".repeat((value.at.line as usize).saturating_sub(1));
-        Ok(SourceFile::new(format!("{name}[{key}]"), padding + value.text()?))
+        let lines = (value.at.line as usize).saturating_sub(1);
+        *padded += lines;
+        // Past the bound, messages count lines from the start of the inner file.
+        let padding = "\n".repeat(if *padded <= MAX_PADDING { lines } else { 0 });
+        Ok(SourceFile::new(format!("{name}[{key:.253}]"), padding + value.text()?))
     };
     let mut entries = data.pairs("a ConfigMap's `data`")?;
     // As in the mounted folder, other files beside the policy are passed over.

@@ -32,6 +32,8 @@ const FORMAT_KEYS: [&str; 16] = [
 ];
 const BRANCH_KEYS: &[&str] = FORMAT_KEYS.split_at(11).0.split_at(1).1;
 const LIMIT_KEYS: &[&str] = FORMAT_KEYS.split_at(11).1;
+/// Each limit keeps a copy of the keys and values above it.
+const MAX_PATH_ABOVE: usize = 1_024;
 const EXACT_KEYS: [&str; 4] = ["rate", "algorithm", "burst", "segments"];
 
 /// Whether the document uses nothing beyond the reference's format.
@@ -55,6 +57,10 @@ fn tidy(node: &Node, what: &str, own: &[&str], context: &mut Context) -> Node {
     let Kind::Map(entries) = &node.kind else { return node.clone() };
     let mut kept: Vec<(Node, Node)> = Vec::new();
     for (key, value) in entries.iter() {
+        // Some key is unknown or repeated by now, which the reader will report.
+        if kept.len() > own.len() {
+            break;
+        }
         let name = key.scalar().unwrap_or_default();
         if FORMAT_KEYS.contains(&name) && !own.contains(&name) {
             // Envoy Gateway names each of its files.
@@ -112,6 +118,10 @@ impl Level {
 }
 
 fn read_level(list: &Node, path: &str, is_exact: bool, context: &mut Context) -> Parsed<Level> {
+    if path.len() > MAX_PATH_ABOVE {
+        let above = "the domain, keys and values above these descriptors";
+        return Err(list.fault(format!("{above} are over {MAX_PATH_ABOVE} bytes together: shorten them, or use `*`")));
+    }
     let mut level = Level::default();
     for node in list.items() {
         level.add(read_branch(node, path, is_exact, context)?)?;

@@ -36,6 +36,10 @@ impl Networks {
         Self(networks.into_iter().collect())
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn contains(&self, address: IpAddr) -> bool {
         self.0.is_covered(&address.into())
     }

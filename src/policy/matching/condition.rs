@@ -175,6 +175,12 @@ impl Condition {
             && self.networks.as_ref().is_none_or(|own| other.networks.as_ref().is_some_and(|other| own.covers(other)))
     }
 
+    /// `covers` takes at most about the product of two conditions' sizes.
+    pub fn size(&self) -> usize {
+        let values = self.facts.iter().map(|values| values.exact.len() + values.globs.len()).sum::<usize>();
+        1 + self.paths.len() + self.methods.len() + values + self.networks.as_ref().map_or(0, Networks::count)
+    }
+
     pub fn matches_everything(&self) -> bool {
         self.covers(&Self::default())
     }

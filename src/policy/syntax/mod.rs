@@ -10,4 +10,4 @@ pub use fault::{Fault, Notice, Parsed, Position, Severity};
 pub use files::{SourceFile, is_policy_file, read_sources};
 pub use reader::{Fields, closest};
 pub use units::{Rate, format_duration, parse_duration};
-pub use yaml::{Kind, Node, parse_documents};
+pub use yaml::{Kind, Node, Size, parse_documents, parse_within};

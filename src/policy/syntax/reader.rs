@@ -10,7 +10,8 @@ use crate::clock::Millis;
 /// The known word that `word` is most likely a slip for.
 pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
-    let scored = known.into_iter().map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known));
+    let near = known.into_iter().filter(|known| known.len() <= word.len() + 16);
+    let scored = near.map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known));
     scored.min().filter(|(distance, known)| *distance <= known.len().div_ceil(3).min(3)).map(|(_, known)| known)
 }
 

@@ -51,7 +51,7 @@ impl Node {
 
 /// What a node adds to the tree each time that it is used.
 #[derive(Clone, Copy, Default)]
-struct Size {
+pub struct Size {
     nodes: usize,
     text: usize,
     depth: usize,
@@ -71,8 +71,13 @@ fn position(marker: &Marker) -> Position {
 
 /// Leaves out documents that are empty. If the first `is_last`, it stops there, and tells where a further one begins.
 pub fn parse_documents(text: &str, is_last: fn(&Node) -> bool) -> Parsed<(Vec<Node>, Option<Position>)> {
+    parse_within(text, is_last, &mut Size::default())
+}
+
+/// For one of several files that share the bounds. `total` is what they have used so far.
+pub fn parse_within(text: &str, is_last: fn(&Node) -> bool, total: &mut Size) -> Parsed<(Vec<Node>, Option<Position>)> {
     let mut anchors: HashMap<usize, (Node, Size)> = HashMap::new();
-    let (mut open, mut documents, mut total) = (Vec::<Open>::new(), Vec::new(), Size::default());
+    let (mut open, mut documents) = (Vec::<Open>::new(), Vec::new());
     for event in Parser::new_from_str(text) {
         if matches!(&documents[..], [first] if is_last(first)) {
             match event {
@@ -114,7 +119,7 @@ pub fn parse_documents(text: &str, is_last: fn(&Node) -> bool) -> Parsed<(Vec<No
         (total.nodes, total.text) = (total.nodes + added.nodes, total.text + added.text);
         if total.nodes > MAX_NODES || total.text > MAX_TEXT {
             let limits = format!("{MAX_NODES} values or {} MiB", MAX_TEXT >> 20);
-            return Err(at.fault(format!("with its aliases expanded, the file is over {limits}: make it smaller")));
+            return Err(at.fault(format!("with its aliases expanded, the YAML is over {limits}: make it smaller")));
         }
         if open.len() + size.depth > MAX_DEPTH {
             return Err(too_deep(at));
