@@ -1,5 +1,6 @@
 //! From a request's facts to the steps of its limits and ceilings.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -12,6 +13,9 @@ use super::{Active, Engine, Gap, group_of, placement_of};
 use crate::limit::{LeaseOp, MAX_COST, Op, RateOp, Tag};
 use crate::policy::{ConcurrencyRule, KeySpec, Keyed, Layers, LimitRule, Request, Rule};
 use crate::store::{Key, KeyParts, Placement, Step};
+
+/// Up to here, comparing a key with each step is quicker than a look-up.
+const SCANNED_STEPS: usize = 16;
 
 /// The rule behind a step.
 #[derive(Clone, Copy)]
@@ -48,12 +52,16 @@ pub struct Plan<'a> {
     pub sources: SmallVec<[(usize, Source<'a>); 3]>,
     /// Set once a step needs it.
     pub lease: Option<Tag>,
+    /// Of the steps after those that are scanned.
+    later_keys: Option<HashSet<Key, foldhash::fast::RandomState>>,
 }
 
 impl<'a> Plan<'a> {
     fn add(&mut self, descriptor: usize, source: Source<'a>, key: Key, op: Op, placement: Placement) {
         // Two descriptors of one call describe one request.
-        if !self.steps.iter().any(|step| step.key == key) {
+        let is_new = !self.steps.iter().take(SCANNED_STEPS).any(|step| step.key == key)
+            && (self.steps.len() < SCANNED_STEPS || self.later_keys.get_or_insert_default().insert(key));
+        if is_new {
             self.steps.push(Step { group: group_of(source.rule()), ..Step::new(key, op, placement) });
             self.sources.push((descriptor, source));
         }
