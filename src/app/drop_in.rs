@@ -8,7 +8,7 @@ use axum::Router;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Background, serve_http};
+use super::Background;
 use crate::engine::Engine;
 use crate::grpc::JsonApi;
 use crate::http::ratelimit as endpoints;
@@ -47,12 +47,12 @@ impl DropIn {
     ) -> anyhow::Result<(Router, watch::Receiver<bool>)> {
         let stats = self.stats.clone();
         let debug = listen::tcp(self.settings.debug, "DEBUG_HOST and DEBUG_PORT")?;
-        background.spawn(serve_http(debug, endpoints::debug(engine.clone(), stats.clone())));
+        background.spawn(crate::http::serve(debug, endpoints::debug(engine.clone(), stats.clone())));
         match &self.settings.stats.export {
             Export::None => {}
             Export::Prometheus(prometheus) => {
                 let routes = endpoints::prometheus(prometheus.path.clone(), stats, metrics.clone());
-                background.spawn(serve_http(listen::tcp(prometheus.address, "PROMETHEUS_ADDR")?, routes));
+                background.spawn(crate::http::serve(listen::tcp(prometheus.address, "PROMETHEUS_ADDR")?, routes));
             }
             Export::Statsd(statsd) => {
                 let interval = statsd.interval;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +20,7 @@ use crate::grpc::{self, GrpcSettings, Listener, Tls};
 use crate::listen;
 use crate::reload::{PolicySource, Reloader};
 use crate::stats::Stats;
-use crate::store::{Store, StoreSettings};
+use crate::store::{StateFile, Store, StoreSettings};
 use crate::telemetry::{DEFAULT_MAX_SERIES, Metrics};
 
 const METRICS_UPKEEP: Duration = Duration::from_secs(1);
@@ -73,6 +72,7 @@ pub struct App {
     grpc_address: SocketAddr,
     http_address: SocketAddr,
     engine: Arc<Engine>,
+    state: Option<StateFile>,
     stats: Option<Arc<Stats>>,
     drain_delay: Duration,
     draining: CancellationToken,
@@ -95,8 +95,12 @@ impl App {
         if let Some(stats) = &stats {
             settings.descriptors.sink = Some(stats.clone());
         }
-        let store = Store::open(settings.store, settings.clock.clone(), &metrics).await?;
+        let store = Store::open(settings.store.clone(), settings.clock.clone(), &metrics).await?;
         let secret = settings.secret.as_deref();
+        let state = match settings.store.state {
+            Some(state) => Some(StateFile::open(state, &store, secret, &metrics).await?),
+            None => None,
+        };
         let engine = Engine::with_descriptors(policy, store, secret, settings.descriptors, settings.clock, &metrics)?;
 
         let (policy_name, (waiting, has_policy)) = (settings.policy.name(), oneshot::channel());
@@ -120,7 +124,7 @@ impl App {
             None => (Router::new(), watch::channel(true).1),
         };
         let routes = routes.merge(crate::http::router(metrics.clone(), draining.clone()));
-        background.spawn(serve_http(http_listener, routes));
+        background.spawn(crate::http::serve(http_listener, routes));
         let shown = settings.grpc.socket.as_ref().map_or(grpc_address.to_string(), |path| path.display().to_string());
         tracing::info!(grpc = %shown, http = %http_address, policy = policy_name, "serving");
 
@@ -131,6 +135,7 @@ impl App {
             metrics: metrics.clone(),
             stats: stats.clone(),
             healthy,
+            draining: draining.clone(),
             stopping: stopping.clone(),
         };
         background.spawn(async move {
@@ -143,6 +148,7 @@ impl App {
             grpc_address,
             http_address,
             engine,
+            state,
             stats,
             drain_delay: settings.drain_delay,
             draining,
@@ -161,13 +167,16 @@ impl App {
         self.http_address
     }
 
-    /// Fails the readiness probe, answers the calls under way, and writes their reports.
+    /// Fails the probes, answers the calls under way, and writes their reports and then the state.
     pub async fn stop(mut self) {
         self.draining.cancel();
         tokio::time::sleep(self.drain_delay).await;
         self.stopping.cancel();
         _ = (&mut self.grpc).await;
         self.engine.finish().await;
+        if let Some(state) = self.state.take() {
+            state.close().await;
+        }
         if let Some(stats) = &self.stats {
             stats.flush().await;
         }
@@ -178,8 +187,4 @@ impl Drop for App {
     fn drop(&mut self) {
         self.stopping.cancel();
     }
-}
-
-async fn serve_http(listener: TcpListener, routes: Router) {
-    _ = axum::serve(listener, routes).await;
 }

@@ -13,7 +13,7 @@ use crate::clock::Clock;
 use crate::grpc::{ClientIpFrom, GrpcSettings, TlsSettings};
 use crate::policy::{parse_duration, presets};
 use crate::reload::PolicySource;
-use crate::store::{DEFAULT_MAX_KEYS, RedisSettings, StoreSettings};
+use crate::store::{DEFAULT_MAX_KEYS, RedisSettings, StateSettings, StoreSettings};
 use crate::telemetry::DEFAULT_MAX_SERIES;
 
 #[derive(clap::Args)]
@@ -55,6 +55,12 @@ pub struct Serve {
     /// The most sets of rule and domain names in metrics; the rest are counted as _overflow
     #[arg(long, env = "EDGEWARD_MAX_SERIES", value_name = "N", default_value_t = DEFAULT_MAX_SERIES)]
     max_series: usize,
+    /// Keep the locks and counts that are in memory in this file, so that they outlive a restart
+    #[arg(long, env = "EDGEWARD_STATE", value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// How often to write that file, which is how much a crash can lose
+    #[arg(long, env = "EDGEWARD_STATE_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = duration)]
+    state_interval: Duration,
     /// Where a login check finds the client's address: metadata, peer, or a header's name
     #[arg(long, env = "EDGEWARD_CLIENT_IP_FROM", value_name = "SOURCE", default_value = "metadata")]
     client_ip_from: ClientIpFrom,
@@ -88,7 +94,12 @@ impl Serve {
             listen: self.listen,
             http: self.http,
             grpc: GrpcSettings { client_ip_from: self.client_ip_from, tls, ..GrpcSettings::default() },
-            store: StoreSettings { max_keys: self.max_keys as usize, redis, ..StoreSettings::default() },
+            store: StoreSettings {
+                max_keys: self.max_keys as usize,
+                redis,
+                state: self.state.map(|path| StateSettings { path, interval: self.state_interval }),
+                ..StoreSettings::default()
+            },
             descriptors: Default::default(),
             // Not a flag, since any user of the machine can read a process's arguments.
             secret: std::env::var("EDGEWARD_SECRET").ok().filter(|secret| !secret.is_empty()),

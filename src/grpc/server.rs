@@ -76,8 +76,9 @@ pub struct Server {
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
     pub stats: Option<Arc<Stats>>,
-    /// What the health service says until `stopping`.
+    /// What the health service says until `draining`.
     pub healthy: watch::Receiver<bool>,
+    pub draining: CancellationToken,
     pub stopping: CancellationToken,
 }
 
@@ -89,11 +90,17 @@ impl Server {
         let connections = TaskTracker::new();
         let is_healthy = *self.healthy.borrow_and_update();
         set_health(&health, is_healthy).await;
+        let mut is_draining = false;
         loop {
             let accepted = tokio::select! {
                 biased;
                 () = self.stopping.cancelled() => break,
-                Ok(()) = self.healthy.changed() => {
+                () = self.draining.cancelled(), if !is_draining => {
+                    is_draining = true;
+                    set_health(&health, false).await;
+                    continue;
+                }
+                Ok(()) = self.healthy.changed(), if !is_draining => {
                     let is_healthy = *self.healthy.borrow();
                     set_health(&health, is_healthy).await;
                     continue;

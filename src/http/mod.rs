@@ -1,6 +1,7 @@
 //! The HTTP port: probes and metrics.
 
 pub mod ratelimit;
+mod server;
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -8,6 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use tokio_util::sync::CancellationToken;
 
+pub use self::server::serve;
 use crate::telemetry::Metrics;
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4";

@@ -6,6 +6,7 @@ mod l1;
 mod memory;
 mod redis;
 mod shared;
+mod state;
 mod transaction;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 pub use self::key::{KEY_PREFIX, Key, KeyMaker, KeyParts};
 pub use self::redis::{RedisError, RedisSettings};
 use self::shared::SharedStore;
+pub use self::state::{StateError, StateFile, StateSettings};
 pub use self::transaction::{ForeignKey, Group, Outcomes, Placement, Step};
 // The two halves without the L1, for the test that holds them equal.
 #[doc(hidden)]
@@ -32,11 +34,13 @@ pub struct StoreSettings {
     pub redis: Option<RedisSettings>,
     /// For the reference's per-second limits.
     pub per_second_redis: Option<RedisSettings>,
+    /// Opened beside the store, with [`StateFile::open`].
+    pub state: Option<StateSettings>,
 }
 
 impl Default for StoreSettings {
     fn default() -> Self {
-        Self { max_keys: DEFAULT_MAX_KEYS, redis: None, per_second_redis: None }
+        Self { max_keys: DEFAULT_MAX_KEYS, redis: None, per_second_redis: None, state: None }
     }
 }
 

@@ -52,6 +52,8 @@ pub const FALLBACKS: Metric = plain(
 pub const REPLICAS: Metric = plain("edgeward_replicas", &[], "Replicas last seen on the same Redis.");
 pub const REDIS_ERRORS: Metric = plain("edgeward_redis_errors_total", &[], "Failed commands and tries to connect.");
 pub const REDIS_DURATION: Metric = plain("edgeward_redis_duration_seconds", &[], "Round trip of one batch to Redis.");
+pub const STATE_SAVES: Metric =
+    plain("edgeward_state_saves_total", &["result"], "Writes of the state file, by result.");
 pub const MEMORY_KEYS: Metric = plain("edgeward_memory_keys", &[], "Keys held in this replica's memory.");
 pub const MEMORY_EVICTIONS: Metric =
     plain("edgeward_memory_evictions_total", &[], "Live keys dropped to stay within --max-keys.");

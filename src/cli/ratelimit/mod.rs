@@ -68,6 +68,7 @@ fn settings(environment: &Environment) -> Result<Settings> {
             max_keys,
             redis: Some(redis::main(environment)?),
             per_second_redis: redis::per_second(environment)?,
+            state: None,
         },
         descriptors: descriptors(environment)?,
         secret: environment.get("EDGEWARD_SECRET").map(str::to_owned),

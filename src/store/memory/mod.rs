@@ -19,6 +19,8 @@ const MAX_SHARDS: usize = 64;
 const MIN_SHARD_KEYS: usize = 1_024;
 /// A sweep visits this fraction of each shard, so that it holds no lock for long.
 const SWEEPS_PER_ROUND: usize = 16;
+/// Entries copied under one lock, for the same reason.
+const COPIED_AT_ONCE: usize = 256;
 
 pub struct MemoryStore {
     /// The first half holds rate counters and the second logins and leases, so that a flood of the
@@ -111,9 +113,44 @@ impl MemoryStore {
         self.keys.set(self.shards.iter().map(sweep).sum::<usize>() as f64);
     }
 
+    /// Hands over the live entries, a few at a time and with no lock held. One may come twice.
+    pub fn copy_out<E>(&self, mut take: impl FnMut(&[(Key, Entry)]) -> Result<(), E>) -> Result<(), E> {
+        let (now, mut copies) = (self.clock.now(), Vec::new());
+        for shard in &self.shards {
+            // Backwards, because a removal moves the last entry down: none can slip past.
+            let mut end = usize::MAX;
+            while end > 0 {
+                let shard = shard.lock();
+                end = end.min(shard.entries.len());
+                let start = end.saturating_sub(COPIED_AT_ONCE);
+                let live = shard.entries[start..end].iter().filter(|(_, entry)| entry.expires > now);
+                copies.extend(live.map(|(key, entry)| (*key, entry.clone())));
+                drop(shard);
+                take(&copies)?;
+                copies.clear();
+                end = start;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes back what `copy_out` gave, within the bound on keys.
+    pub fn restore(&self, key: Key, entry: Entry) {
+        let is_guarded = matches!(entry.state, State::Leases(_) | State::Attempts(_));
+        let mut shard = self.shards[self.home_among(key, is_guarded)].lock();
+        let now = self.clock.now();
+        if entry.expires > now && (shard.entries.contains_key(&key) || self.make_room(&mut shard, now)) {
+            shard.entries.insert(key, entry);
+        }
+    }
+
     fn home_of(&self, key: Key, op: &Op) -> usize {
+        self.home_among(key, matches!(op, Op::Lease(_) | Op::Attempt(..)))
+    }
+
+    fn home_among(&self, key: Key, is_guarded: bool) -> usize {
         let per_kind = self.shards.len() / 2;
-        let first = if matches!(op, Op::Lease(_) | Op::Attempt(..)) { per_kind } else { 0 };
+        let first = if is_guarded { per_kind } else { 0 };
         first + self.hasher.hash_one(key) as usize % per_kind
     }
 
