@@ -6,6 +6,7 @@ mod calls;
 mod echo;
 mod json;
 mod observed;
+pub mod offline;
 mod rate_limit;
 mod server;
 mod tls;
