@@ -14,33 +14,41 @@ use crate::support::*;
 
 const MISSPELT: &str = "domain: edge\nlimits:\n  - name: cap\n    key: ip\n    rate: 1/min\n    shadwo: true\n";
 
-struct PolicyFile {
-    path: String,
+pub struct PolicyFile {
+    pub path: String,
     _folder: TempDir,
 }
 
-fn policy_file(text: &str) -> PolicyFile {
+pub fn policy_file(text: &str) -> PolicyFile {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("policy.yaml");
     fs::write(&path, text).unwrap();
     PolicyFile { path: path.to_str().unwrap().to_owned(), _folder: folder }
 }
 
-struct Server {
-    process: Process,
-    grpc: Port,
-    http: Port,
+pub struct Server {
+    pub process: Process,
+    pub grpc: Port,
+    pub http: Port,
+    command: Command,
 }
 
 impl Server {
-    fn spawn(flags: &[&str], variables: &[(&str, &str)]) -> Self {
+    pub fn spawn(flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let (grpc, http) = (Port::reserve(), Port::reserve());
         let mut command =
             edgeward(&["serve", "--listen", &grpc.address().to_string(), "--http", &http.address().to_string()]);
-        Self { process: Process::spawn(command.args(flags).envs(variables.iter().copied())), grpc, http }
+        Self { process: Process::spawn(command.args(flags).envs(variables.iter().copied())), grpc, http, command }
     }
 
-    async fn ready(&mut self) -> Client {
+    /// Kills it if it still runs, and starts it again on the same ports.
+    pub async fn restart(&mut self) -> Client {
+        self.process.kill();
+        self.process = Process::spawn(&mut self.command);
+        self.ready().await
+    }
+
+    pub async fn ready(&mut self) -> Client {
         let http = self.http.address();
         self.process.wait_until_listening(http).await;
         eventually("it is ready", async || Request::get("/readyz").send(http).await.status == 200).await;

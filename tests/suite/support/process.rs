@@ -53,6 +53,12 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into_owned()
     }
 
+    pub fn resident_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        size.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
     pub async fn wait_until_listening(&mut self, address: SocketAddr) {
         eventually("the server listens", async || {
             if let Some(status) = self.child.try_wait().unwrap() {
