@@ -25,7 +25,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let in_envoy_types = format!("::envoy_types::pb::envoy::service::{service}::v3::{reply}");
         builder = builder.extern_path(format!(".envoy.service.{service}.v3.{reply}"), in_envoy_types);
     }
-    builder.compile_fds(files.clone())?;
+    let mut generated = files.clone();
+    // ShouldRateLimit has a leaner server of its own.
+    generated.file.iter_mut().for_each(|file| file.service.retain(|service| service.name() != "RateLimitService"));
+    builder.compile_fds(generated)?;
 
     for file in files.file.iter_mut().filter(|file| file.package().starts_with("envoy")) {
         file.message_type.iter_mut().for_each(show_as_text);

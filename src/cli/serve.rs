@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::logging;
 use crate::app::{App, Settings};
 use crate::clock::Clock;
-use crate::grpc::{ClientIpFrom, GrpcSettings, TlsSettings};
+use crate::grpc::{ClientIpFrom, ConnectionAge, GrpcSettings, TlsSettings};
 use crate::policy::{parse_duration, presets};
 use crate::reload::PolicySource;
 use crate::store::{DEFAULT_MAX_KEYS, RedisSettings, StateSettings, StoreSettings};
@@ -67,6 +67,9 @@ pub struct Serve {
     /// How long to go on serving after SIGTERM, while proxies learn that this replica is leaving
     #[arg(long, env = "EDGEWARD_DRAIN_DELAY", value_name = "TIME", default_value = "0s", value_parser = duration_or_zero)]
     drain_delay: Duration,
+    /// Ask Envoy to reconnect after this long, so that new replicas get calls; 0 for never
+    #[arg(long, env = "EDGEWARD_MAX_CONNECTION_AGE", value_name = "TIME", default_value = "5m", value_parser = duration_or_zero)]
+    max_connection_age: Duration,
     #[arg(long, env = "EDGEWARD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logging::Format,
     /// error, warn, info or debug
@@ -89,11 +92,13 @@ impl Serve {
         let redis = redis.map(|url| RedisSettings { timeout: self.redis_timeout, ..RedisSettings::new(url) });
         let (client_ca, client_san) = (self.tls_client_ca, self.tls_client_san);
         let tls = self.tls_cert.zip(self.tls_key).map(|(cert, key)| TlsSettings { cert, key, client_ca, client_san });
+        let max = Some(self.max_connection_age).filter(|age| !age.is_zero());
+        let connection_age = ConnectionAge { max, ..ConnectionAge::default() };
         let settings = Settings {
             policy: self.policy.map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path),
             listen: self.listen,
             http: self.http,
-            grpc: GrpcSettings { client_ip_from: self.client_ip_from, tls, ..GrpcSettings::default() },
+            grpc: GrpcSettings { client_ip_from: self.client_ip_from, tls, connection_age, ..GrpcSettings::default() },
             store: StoreSettings {
                 max_keys: self.max_keys as usize,
                 redis,

@@ -19,6 +19,10 @@ impl Deadline {
         Self { started: Instant::now(), budget: timeout.unwrap_or(DEFAULT).min(LONGEST) }
     }
 
+    pub fn has_passed(self) -> bool {
+        self.started.elapsed() >= self.budget
+    }
+
     /// Leaves time to answer from memory within 80%.
     pub fn for_store(self) -> Instant {
         self.started + self.budget * 7 / 10

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::headers::standing_headers;
 use super::layers::{Plan, Source};
 use super::refusal::{Cause, Refusal};
 use super::stats::Ruling;
-use super::{Active, Call, CallError, Deadline, Decision, Engine, Gap, Standing, Status};
+use super::{Active, Call, CallError, Deadline, Decision, Descriptor, Engine, Gap, Standing, Status};
 use crate::clock::Millis;
 use crate::limit::{Op, Outcome, RateOp, Verdict};
 use crate::policy::{Layers, Request};
@@ -30,18 +31,11 @@ impl Engine {
         }
         let mut decision =
             Decision { statuses: smallvec![Status::default(); call.descriptors.len()], ..Decision::default() };
-        let (mut requests, mut reports) = (Requests::new(), Vec::new());
-        for (index, descriptor) in call.descriptors.iter().enumerate() {
-            match descriptor.kind() {
-                Some(b"request") => requests.push((index, Request::new(&descriptor.entries))),
-                Some(b"outcome") => reports.extend(self.report_outcome(&Request::new(&descriptor.entries))),
-                Some(b"release") => reports.extend(self.report_release(&Request::new(&descriptor.entries))),
-                Some(kind) => self.gaps.report(Gap::UnreadableReport, kind),
-                None => {}
-            }
-        }
-        // Reports run as tasks of their own, because Envoy cancels the call at its timeout.
-        for report in reports {
+        let descriptors =
+            call.descriptors.iter().enumerate().filter(|(_, descriptor)| descriptor.kind() == Some(b"request"));
+        let requests: Requests<'_> =
+            descriptors.map(|(index, descriptor)| (index, Request::new(&descriptor.entries))).collect();
+        for report in self.take_reports(call.descriptors) {
             _ = tokio::time::timeout_at(call.deadline.for_store(), report).await;
         }
 
@@ -89,6 +83,20 @@ impl Engine {
             requests.iter().for_each(|(_, request)| self.expect_check(&active, layers, request));
         }
         Ok(decision)
+    }
+
+    /// Reports run as tasks of their own, because Envoy cancels a call at its timeout.
+    pub fn take_reports(self: &Arc<Self>, descriptors: &[Descriptor<'_>]) -> Vec<JoinHandle<()>> {
+        let start = |descriptor: &Descriptor<'_>| match descriptor.kind()? {
+            b"request" => None,
+            b"outcome" => self.report_outcome(&Request::new(&descriptor.entries)),
+            b"release" => self.report_release(&Request::new(&descriptor.entries)),
+            kind => {
+                self.gaps.report(Gap::UnreadableReport, kind);
+                None
+            }
+        };
+        descriptors.iter().take(MAX_DESCRIPTORS).filter_map(start).collect()
     }
 
     /// A caller who leaves drops this future, and with it their place.

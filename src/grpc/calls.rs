@@ -36,16 +36,18 @@ pub enum Answer {
     Refused,
     Blocked,
     Invalid,
+    /// Its caller had given up before it was read.
+    Shed,
 }
 
 pub struct CallMetrics {
-    answers: [Counter; 4],
+    answers: [Counter; 5],
     duration: Histogram,
 }
 
 impl CallMetrics {
     pub fn new(api: &str, metrics: &Metrics) -> Self {
-        let answers = ["admitted", "refused", "blocked", "invalid"]
+        let answers = ["admitted", "refused", "blocked", "invalid", "shed"]
             .map(|result| metrics.counter(&catalog::CALLS, &[api, result]));
         Self { answers, duration: metrics.histogram(&catalog::CALL_DURATION, &[api]) }
     }

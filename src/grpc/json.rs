@@ -8,8 +8,8 @@ use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
 use super::calls::CallMetrics;
 use super::rate_limit::RateLimitApi;
-use super::wire::ratelimit::rate_limit_service_server::RateLimitService;
-use crate::engine::Engine;
+
+use crate::engine::{Deadline, Engine};
 use crate::telemetry::Metrics;
 
 pub struct JsonApi {
@@ -38,7 +38,7 @@ impl JsonApi {
         let pool = DescriptorPool::decode(super::wire::REFLECTION)?;
         let message = |name: &'static str| pool.get_message_by_name(name).context(name);
         Ok(Self {
-            api: RateLimitApi { engine, metrics: CallMetrics::new("json", metrics) },
+            api: RateLimitApi { engine, metrics: CallMetrics::new("json", metrics), stats: None },
             request: message("envoy.service.ratelimit.v3.RateLimitRequest")?,
             response: message("envoy.service.ratelimit.v3.RateLimitResponse")?,
         })
@@ -48,8 +48,8 @@ impl JsonApi {
         let mut json = serde_json::Deserializer::from_slice(body);
         let request = DynamicMessage::deserialize(self.request.clone(), &mut json)?.transcode_to()?;
         json.end()?;
-        let response = self.api.should_rate_limit(tonic::Request::new(request)).await;
-        let response = response.map_err(|status| JsonError::Call(status.message().to_owned()))?.into_inner();
+        let response = self.api.answer(&request, Deadline::after(None)).await;
+        let response = response.map_err(|status| JsonError::Call(status.message().to_owned()))?;
         let mut message = DynamicMessage::new(self.response.clone());
         message.transcode_from(&response)?;
         Ok(JsonReply { is_over: response.overall_code() == Code::OverLimit, body: serde_json::to_string(&message)? })

@@ -2,17 +2,20 @@
 
 mod access_log;
 mod authz;
+mod bridge;
 mod calls;
+mod connection;
 mod echo;
 mod json;
-mod observed;
 pub mod offline;
 mod rate_limit;
 mod server;
 mod tls;
+mod unary;
 pub mod xds;
 
 pub use authz::ClientIpFrom;
+pub use connection::ConnectionAge;
 pub use json::{JsonApi, JsonError};
 pub use server::{GrpcSettings, Listener, Server};
 pub use tls::{Tls, TlsSettings};

@@ -9,8 +9,7 @@ use super::authz::{AuthzApi, ClientIpFrom};
 use super::calls::CallMetrics;
 use super::rate_limit::RateLimitApi;
 use super::wire::auth::authorization_server::Authorization;
-use super::wire::ratelimit::rate_limit_service_server::RateLimitService;
-use crate::engine::Engine;
+use crate::engine::{Deadline, Engine};
 use crate::telemetry::Metrics;
 
 /// Each method gives the encoded reply, or nothing where the caller would get an error.
@@ -22,7 +21,11 @@ pub struct Offline {
 impl Offline {
     pub fn new(engine: Arc<Engine>, metrics: &Metrics) -> Self {
         Self {
-            rate_limit: RateLimitApi { engine: engine.clone(), metrics: CallMetrics::new("ratelimit", metrics) },
+            rate_limit: RateLimitApi {
+                engine: engine.clone(),
+                metrics: CallMetrics::new("ratelimit", metrics),
+                stats: None,
+            },
             authz: AuthzApi {
                 engine,
                 client_ip_from: ClientIpFrom::Peer,
@@ -32,8 +35,8 @@ impl Offline {
     }
 
     pub async fn rate_limit(&self, message: &[u8]) -> Option<Vec<u8>> {
-        let reply = self.rate_limit.should_rate_limit(Request::new(Message::decode(message).ok()?)).await;
-        Some(reply.ok()?.get_ref().encode_to_vec())
+        let reply = self.rate_limit.answer(&Message::decode(message).ok()?, Deadline::after(None)).await;
+        Some(reply.ok()?.encode_to_vec())
     }
 
     pub async fn check(&self, message: &[u8]) -> Option<Vec<u8>> {

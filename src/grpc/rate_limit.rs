@@ -8,40 +8,26 @@ use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::rate_li
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus, RateLimit};
 use envoy_types::pb::google::protobuf::Duration;
 use envoy_types::pb::google::protobuf::value::Kind;
-use tonic::{Request, Response};
 
-use super::calls::{Answer, CallMetrics, deadline_of, metadata};
+use super::calls::{Answer, CallMetrics, metadata};
 use super::echo::echo;
 use super::wire::ratelimit::RateLimitRequest;
-use super::wire::ratelimit::rate_limit_service_server::RateLimitService;
 use crate::clock::SECOND;
-use crate::engine::{Call, Decision, Descriptor, Engine, Status};
+use crate::engine::{Call, Deadline, Decision, Descriptor, Engine, Status};
 use crate::limit::Period;
 use crate::policy::UNITS;
+use crate::stats::{Event, Stats};
 
 pub struct RateLimitApi {
     pub engine: Arc<Engine>,
     pub metrics: CallMetrics,
+    /// The same again, under the names that envoyproxy/ratelimit uses.
+    pub stats: Option<Arc<Stats>>,
 }
 
-#[tonic::async_trait]
-impl RateLimitService for RateLimitApi {
-    async fn should_rate_limit(
-        &self,
-        request: Request<RateLimitRequest>,
-    ) -> tonic::Result<Response<RateLimitResponse>> {
-        let deadline = deadline_of(request.metadata().get("grpc-timeout").map(|value| value.as_bytes()));
-        let request = request.get_ref();
-        let descriptors = request.descriptors.iter().map(|descriptor| Descriptor {
-            entries: descriptor.entries.iter().map(|entry| (&entry.key[..], &entry.value[..])).collect(),
-            hits: descriptor.hits_addend.unwrap_or(request.hits_addend.max(1).into()),
-            is_refund: descriptor.is_negative_hits,
-            limit: descriptor
-                .limit
-                .as_ref()
-                .and_then(|limit| Some((limit.requests_per_unit, period_of(limit.unit())?))),
-        });
-        let descriptors: Vec<_> = descriptors.collect();
+impl RateLimitApi {
+    pub async fn answer(&self, request: &RateLimitRequest, deadline: Deadline) -> tonic::Result<RateLimitResponse> {
+        let descriptors = descriptors_of(request);
         let decided =
             self.engine.rate_limit(&Call { domain: &request.domain, descriptors: &descriptors, deadline }).await;
         let answer = match &decided {
@@ -51,10 +37,29 @@ impl RateLimitService for RateLimitApi {
             Err(_) => Answer::Invalid,
         };
         self.metrics.record(answer, deadline);
-        decided
-            .map(|decision| Response::new(reply(request, decision)))
-            .map_err(|error| tonic::Status::unknown(error.to_string()))
+        if let Some(stats) = &self.stats {
+            stats.count(Event::Request);
+            stats.time(deadline.started.elapsed());
+            decided.is_err().then(|| stats.count(Event::ServiceError));
+        }
+        decided.map(|decision| reply(request, decision)).map_err(|error| tonic::Status::unknown(error.to_string()))
     }
+
+    /// Nobody waits for this call's answer any more, so only the reports in it are worth any work.
+    pub fn shed(&self, request: &RateLimitRequest, deadline: Deadline) {
+        self.engine.take_reports(&descriptors_of(request));
+        self.metrics.record(Answer::Shed, deadline);
+    }
+}
+
+fn descriptors_of(request: &RateLimitRequest) -> Vec<Descriptor<'_>> {
+    let descriptors = request.descriptors.iter().map(|descriptor| Descriptor {
+        entries: descriptor.entries.iter().map(|entry| (&entry.key[..], &entry.value[..])).collect(),
+        hits: descriptor.hits_addend.unwrap_or(request.hits_addend.max(1).into()),
+        is_refund: descriptor.is_negative_hits,
+        limit: descriptor.limit.as_ref().and_then(|limit| Some((limit.requests_per_unit, period_of(limit.unit())?))),
+    });
+    descriptors.collect()
 }
 
 fn code(is_over: bool) -> i32 {

@@ -5,10 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::server::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::sync::watch;
 use tokio_util::either::Either;
@@ -21,25 +17,20 @@ use tonic_health::server::HealthReporter;
 use super::access_log::AccessLogApi;
 use super::authz::{AuthzApi, ClientIpFrom};
 use super::calls::CallMetrics;
-use super::observed::Observed;
+use super::connection::{ConnectionAge, Services, serve_connection};
 use super::rate_limit::RateLimitApi;
 use super::tls::{Tls, TlsSettings};
 use super::wire::accesslog::access_log_service_server::{self, AccessLogServiceServer};
 use super::wire::auth::authorization_server::{self, AuthorizationServer};
-use super::wire::ratelimit::rate_limit_service_server::{self, RateLimitServiceServer};
 use crate::engine::Engine;
 use crate::stats::Stats;
 use crate::telemetry::Metrics;
 
-const MAX_STREAMS: u32 = 4_096;
-/// How long calls under way may take once their connection is to end.
-const GRACE: Duration = Duration::from_secs(10);
-const KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// `ratelimit` is the name under which envoyproxy/ratelimit reports its health.
 const HEALTH_NAMES: [&str; 5] = [
     "",
     "ratelimit",
-    rate_limit_service_server::SERVICE_NAME,
+    "envoy.service.ratelimit.v3.RateLimitService",
     authorization_server::SERVICE_NAME,
     access_log_service_server::SERVICE_NAME,
 ];
@@ -50,6 +41,7 @@ pub struct GrpcSettings {
     /// A Unix socket to listen on, in place of the TCP address.
     pub socket: Option<PathBuf>,
     pub tls: Option<TlsSettings>,
+    pub connection_age: ConnectionAge,
 }
 
 pub enum Listener {
@@ -86,7 +78,16 @@ impl Server {
     /// Serves until `stopping`, then until every connection has ended.
     pub async fn serve(mut self, listener: Listener) {
         let (health, health_service) = tonic_health::server::health_reporter();
-        let routes = with_reflection(self.routes().add_service(health_service)).prepare();
+        let services = Arc::new(Services {
+            rate_limit: RateLimitApi {
+                engine: self.engine.clone(),
+                metrics: CallMetrics::new("ratelimit", &self.metrics),
+                stats: self.stats.clone(),
+            },
+            others: with_reflection(self.routes().add_service(health_service)).prepare(),
+            age: self.settings.connection_age,
+            stopping: self.stopping.clone(),
+        });
         let connections = TaskTracker::new();
         let is_healthy = *self.healthy.borrow_and_update();
         set_health(&health, is_healthy).await;
@@ -109,7 +110,7 @@ impl Server {
             };
             match accepted {
                 Ok(stream) => {
-                    connections.spawn(open_connection(stream, self.tls.clone(), routes.clone(), self.stopping.clone()));
+                    connections.spawn(open_connection(stream, self.tls.clone(), services.clone()));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -124,18 +125,13 @@ impl Server {
     }
 
     fn routes(&self) -> Routes {
-        let api = RateLimitApi { engine: self.engine.clone(), metrics: CallMetrics::new("ratelimit", &self.metrics) };
-        let rate_limit = match self.stats.clone() {
-            Some(stats) => Routes::new(RateLimitServiceServer::new(Observed { api, stats })),
-            None => Routes::new(RateLimitServiceServer::new(api)),
-        };
         let authz = AuthzApi {
             engine: self.engine.clone(),
             client_ip_from: self.settings.client_ip_from.clone(),
             metrics: CallMetrics::new("ext_authz", &self.metrics),
         };
         let access_log = AccessLogApi { engine: self.engine.clone(), stopping: self.stopping.clone() };
-        rate_limit.add_service(AuthorizationServer::new(authz)).add_service(AccessLogServiceServer::new(access_log))
+        Routes::new(AuthorizationServer::new(authz)).add_service(AccessLogServiceServer::new(access_log))
     }
 }
 
@@ -161,27 +157,9 @@ fn with_reflection(routes: Routes) -> Routes {
     }
 }
 
-async fn open_connection(
-    stream: Either<TcpStream, UnixStream>,
-    tls: Option<Arc<Tls>>,
-    routes: Routes,
-    stopping: CancellationToken,
-) {
-    let Some(tls) = tls else { return serve_connection(stream, routes, stopping).await };
-    if let Some(Some(stream)) = stopping.run_until_cancelled(tls.accept(stream)).await {
-        serve_connection(stream, routes, stopping).await;
-    }
-}
-
-async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Routes, stopping: CancellationToken) {
-    let mut builder = http2::Builder::new(TokioExecutor::new());
-    builder.timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(MAX_STREAMS);
-    // Envoy resets each call that times out, which is no attack.
-    builder.max_pending_accept_reset_streams(MAX_STREAMS as usize);
-    let mut connection =
-        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
-    if stopping.run_until_cancelled(&mut connection).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        _ = tokio::time::timeout(GRACE, connection).await;
+async fn open_connection(stream: Either<TcpStream, UnixStream>, tls: Option<Arc<Tls>>, services: Arc<Services>) {
+    let Some(tls) = tls else { return serve_connection(stream, services).await };
+    if let Some(Some(stream)) = services.stopping.run_until_cancelled(tls.accept(stream)).await {
+        serve_connection(stream, services).await;
     }
 }

@@ -3,7 +3,7 @@
 use super::environment::Environment;
 
 /// Each reason, and the names that it holds for.
-const IGNORED: [(&str, &str); 9] = [
+const IGNORED: [(&str, &str); 8] = [
     (
         "one connection carries all commands, in batches",
         "REDIS_POOL_SIZE REDIS_POOL_ON_EMPTY_BEHAVIOR REDIS_PIPELINE_WINDOW REDIS_PIPELINE_LIMIT \
@@ -19,7 +19,6 @@ const IGNORED: [(&str, &str); 9] = [
         "REDIS_SENTINEL_AUTH REDIS_TLS_CACERT REDIS_TLS_CLIENT_CERT REDIS_TLS_CLIENT_KEY \
          REDIS_TLS_SKIP_HOSTNAME_VERIFICATION",
     ),
-    ("connections are not ended for their age", "GRPC_MAX_CONNECTION_AGE GRPC_MAX_CONNECTION_AGE_GRACE"),
     ("to check clients' certificates, set GRPC_CLIENT_TLS_CACERT", "GRPC_SERVER_TLS_CA_CERT"),
     (
         "the xDS client has its own back-off and size limit",

@@ -19,7 +19,7 @@ use self::environment::Environment;
 use super::logging::{self, Format};
 use crate::app::{DropInSettings, Settings};
 use crate::engine::DescriptorSettings;
-use crate::grpc::{GrpcSettings, TlsSettings};
+use crate::grpc::{ConnectionAge, GrpcSettings, TlsSettings};
 use crate::limit::OnFailure;
 use crate::policy::LoadOptions;
 use crate::reload::PolicySource;
@@ -60,10 +60,20 @@ fn settings(environment: &Environment) -> Result<Settings> {
     };
     let max_keys = environment.number("EDGEWARD_MAX_KEYS", DEFAULT_MAX_KEYS as u32)? as usize;
     ensure!(max_keys >= 100, "EDGEWARD_MAX_KEYS must be at least 100");
+    let connection_age = ConnectionAge {
+        max: Some(environment.duration("GRPC_MAX_CONNECTION_AGE", Duration::from_secs(24 * 3_600))?)
+            .filter(|age| !age.is_zero()),
+        grace: environment.duration("GRPC_MAX_CONNECTION_AGE_GRACE", Duration::from_secs(3_600))?,
+    };
     Ok(Settings {
         listen: environment.listen_address("GRPC_HOST", "GRPC_PORT", 8081)?,
         http: environment.listen_address("HOST", "PORT", 8080)?,
-        grpc: GrpcSettings { socket: environment.path("GRPC_UDS"), tls: tls(environment)?, ..GrpcSettings::default() },
+        grpc: GrpcSettings {
+            socket: environment.path("GRPC_UDS"),
+            tls: tls(environment)?,
+            connection_age,
+            ..GrpcSettings::default()
+        },
         store: StoreSettings {
             max_keys,
             redis: Some(redis::main(environment)?),
