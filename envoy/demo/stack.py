@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import re
 import shutil
 import signal
@@ -14,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,10 +79,9 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def free_ports() -> Ports:
-    # Held together, so that the four differ.
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in Ports._fields]
-        return Ports(*(each.getsockname()[1] for each in sockets))
+    # Below the range that the system hands out, where any connection could take one meanwhile.
+    candidates = random.sample(range(20_000, 30_000), 100)
+    return Ports(*islice(filter(_is_free, candidates), len(Ports._fields)))
 
 
 @contextmanager
@@ -122,13 +123,19 @@ def running(
         ]
 
 
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
 def _require_free(ports: Ports) -> None:
     for port in ports:
-        try:
-            socket.create_server((LOOPBACK, port)).close()
-        except OSError as error:
+        if not _is_free(port):
             message = f"port {port} is taken: stop what listens on it and try again"
-            raise StackError(message) from error
+            raise StackError(message)
 
 
 def _envoy_config(ports: Ports) -> str:
