@@ -77,6 +77,7 @@ static_resources:
                 initial_metadata: [{key: x-client-ip, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}]
               status_on_error: {code: ServiceUnavailable}
               with_request_body: {max_request_bytes: 16384, pack_as_bytes: true}
+              encode_raw_headers: true # else an invalid byte in an account's name arrives as `!`
           - name: envoy.filters.http.router
             typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}
     # Any other peer is the client, whatever its headers say.
