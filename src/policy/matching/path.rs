@@ -12,6 +12,8 @@ pub struct Path<'a> {
     resolved: Cow<'a, [u8]>,
     /// Where servers disagree, the reading of one that neither resolves `..` nor splits at `%2f` and `\`.
     literal: Option<Vec<u8>>,
+    /// The reading of one that stops at a NUL and overlooks blanks that end a segment, as `^/login$` does a newline.
+    trimmed: Option<Vec<u8>>,
 }
 
 fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
@@ -37,6 +39,17 @@ fn decode(segment: &[u8]) -> Vec<u8> {
     }
 }
 
+fn trim(resolved: &[u8]) -> Vec<u8> {
+    let mut trimmed = Vec::with_capacity(resolved.len());
+    for segment in segments(before(resolved, b"\0")) {
+        if let Some(last) = segment.iter().rposition(|&byte| byte > b' ') {
+            trimmed.push(b'/');
+            trimmed.extend(&segment[..=last]);
+        }
+    }
+    trimmed
+}
+
 /// Drops the scheme and host of an absolute URL, and the query and fragment.
 fn path_of(target: &[u8]) -> &[u8] {
     let target = before(target, b"?#");
@@ -50,7 +63,7 @@ impl<'a> Path<'a> {
     pub fn new(target: &'a [u8]) -> Self {
         let spelled = if target.starts_with(b"/") { before(target, b"?#") } else { path_of(target) };
         if is_resolved(spelled) {
-            return Self { spelled, resolved: spelled.into(), literal: None };
+            return Self { spelled, resolved: spelled.into(), literal: None, trimmed: None };
         }
         let (mut resolved, mut literal, mut is_ambiguous) = (Vec::new(), Vec::new(), false);
         for raw in spelled.split(|&byte| byte == b'/') {
@@ -76,7 +89,8 @@ impl<'a> Path<'a> {
                 }
             }
         }
-        Self { spelled, resolved: resolved.into(), literal: is_ambiguous.then_some(literal) }
+        let trimmed = Some(trim(&resolved)).filter(|trimmed| *trimmed != resolved);
+        Self { spelled, resolved: resolved.into(), literal: is_ambiguous.then_some(literal), trimmed }
     }
 
     pub fn resolved(&self) -> &[u8] {
@@ -84,11 +98,11 @@ impl<'a> Path<'a> {
     }
 
     pub fn is_ambiguous(&self) -> bool {
-        self.literal.is_some()
+        self.literal.is_some() || self.trimmed.is_some()
     }
 
     pub fn readings(&self) -> impl Iterator<Item = &[u8]> {
-        std::iter::once(self.resolved()).chain(self.literal.as_deref())
+        std::iter::once(self.resolved()).chain(self.literal.as_deref()).chain(self.trimmed.as_deref())
     }
 }
 
