@@ -39,6 +39,19 @@ impl Response<'_> {
         stated.map(|(_, ending)| *ending)
     }
 
+    /// The path that `location` names.
+    fn destination(&self) -> Option<Path<'_>> {
+        Some(Path::new(match self.location? {
+            [b'/', b'/', rest @ ..] => &rest[rest.iter().take_while(|byte| !b"/?#".contains(byte)).count()..],
+            location => location,
+        }))
+    }
+
+    /// Envoy leaves out a `location` of more than 8 KiB, which a caller can bring about with a long `?next=`.
+    fn has_lost_its_location(&self) -> bool {
+        self.location.is_none() && matches!(self.status, Some(301..=303 | 307 | 308))
+    }
+
     /// The ending where the rule has no say.
     pub fn evident(&self) -> Option<Ending> {
         match (self.stated(), self.status) {
@@ -85,23 +98,22 @@ impl ResponsePattern {
     }
 
     pub fn matches(&self, response: &Response<'_>) -> bool {
-        let leads_there = |location: &[u8]| {
-            let path = Path::new(location);
-            self.locations.iter().any(|pattern| pattern.matches(&path))
-        };
-        let is_set =
-            |name: &String| response.cookies.split(|&byte| byte == b',').any(|set| set.trim_ascii() == name.as_bytes());
-        response.status.is_some_and(|status| self.statuses.binary_search(&status).is_ok())
-            && (self.locations.is_empty() || response.location.is_some_and(leads_there))
-            && (self.cookies.is_empty() || self.cookies.iter().any(is_set))
+        self.specificity(response, false).is_some()
     }
 
-    /// More conditions, then a longer fixed start of the location, then fewer statuses.
-    fn specificity(&self, response: &Response<'_>) -> impl Ord + use<> {
-        let path = Path::new(response.location.unwrap_or_default());
-        let location = self.locations.iter().filter(|pattern| pattern.matches(&path)).map(|p| p.prefix().len()).max();
+    /// Of a pattern that matches: more conditions, then a longer fixed start of the location, then fewer statuses.
+    /// With `in_doubt`, a redirect whose location was lost leads wherever the pattern says.
+    fn specificity(&self, response: &Response<'_>, in_doubt: bool) -> Option<impl Ord + use<>> {
+        let (path, is_lost) = (response.destination(), in_doubt && response.has_lost_its_location());
+        let leads_there = |pattern: &&PathPattern| path.as_ref().map_or(is_lost, |path| pattern.matches(path));
+        let location = self.locations.iter().filter(leads_there).map(|pattern| pattern.prefix().len()).max();
+        let is_set =
+            |name: &String| response.cookies.split(|&byte| byte == b',').any(|set| set.trim_ascii() == name.as_bytes());
+        let is_match = response.status.is_some_and(|status| self.statuses.binary_search(&status).is_ok())
+            && (self.locations.is_empty() || location.is_some())
+            && (self.cookies.is_empty() || self.cookies.iter().any(is_set));
         let conditions = usize::from(location.is_some()) + usize::from(!self.cookies.is_empty());
-        (conditions, !self.cookies.is_empty(), location, std::cmp::Reverse(self.statuses.len()))
+        is_match.then_some((conditions, !self.cookies.is_empty(), location, std::cmp::Reverse(self.statuses.len())))
     }
 }
 
@@ -156,11 +168,11 @@ impl OutcomeRule {
     }
 
     pub fn ending_of(&self, response: &Response<'_>) -> Ending {
-        response.evident().unwrap_or_else(|| match (self.failure.matches(response), self.success.matches(response)) {
-            (true, true) if self.success.specificity(response) > self.failure.specificity(response) => Ending::Success,
-            (true, _) => Ending::Failure,
-            (false, true) => Ending::Success,
-            (false, false) => self.otherwise,
+        let (failure, success) = (self.failure.specificity(response, true), self.success.specificity(response, false));
+        response.evident().unwrap_or(match failure {
+            _ if success > failure => Ending::Success,
+            Some(_) => Ending::Failure,
+            None => self.otherwise,
         })
     }
 }
