@@ -15,7 +15,7 @@ use super::stats::Ruling;
 use super::ticket::new_id;
 use super::{Active, Deadline, Engine, Gap, HttpReply};
 use crate::credentials::Submission;
-use crate::limit::{Op, Outcome, Verdict};
+use crate::limit::{AttemptOp, Op, Outcome, Verdict};
 use crate::policy::{Layers, Request};
 use crate::store::{Executed, Step};
 use crate::telemetry::catalog;
@@ -52,6 +52,14 @@ struct Reservation<'a> {
     owners: Vec<(usize, Purpose)>,
 }
 
+fn keep_the_sooner_challenge(kept: &mut Op, dropped: &Op) {
+    if let Op::Attempt(.., AttemptOp::Reserve { challenge_after, .. }) = kept
+        && let Op::Attempt(.., AttemptOp::Reserve { challenge_after: Some(other), .. }) = *dropped
+    {
+        *challenge_after = Some(challenge_after.map_or(other, |own| own.min(other)));
+    }
+}
+
 impl<'a> Reservation<'a> {
     fn new(defences: Vec<Defence<'a>>) -> Self {
         let (mut steps, mut owners) = (Vec::<Step>::new(), Vec::new());
@@ -59,9 +67,10 @@ impl<'a> Reservation<'a> {
             let mut has_account = true;
             for (purpose, step) in &defence.steps {
                 // Rules with one counter reserve it once.
-                let is_new = !steps.iter().any(|earlier| earlier.key == step.key);
-                has_account &= is_new || *purpose != Purpose::Account;
-                if is_new {
+                if let Some(earlier) = steps.iter_mut().find(|earlier| earlier.key == step.key) {
+                    has_account &= *purpose != Purpose::Account;
+                    keep_the_sooner_challenge(&mut earlier.op, &step.op);
+                } else {
                     steps.push(Step { strangers_only: step.strangers_only && has_account, ..step.clone() });
                     owners.push((index, *purpose));
                 }
@@ -200,14 +209,15 @@ impl Engine {
                     self.count_event(&catalog::CHALLENGES, rule, "accepted");
                 }
                 let reserved = rows().filter(|(_, purpose, _, outcome)| outcome.applied && *purpose != Purpose::Proof);
-                let kind = if *is_login { Kind::Login { is_listed: rule.when.spells(request) } } else { Kind::Signup };
+                let is_listed = rule.when.has_method(request) && rule.when.spells(request);
+                let kind = if *is_login { Kind::Login { is_listed } } else { Kind::Signup };
                 held.push(Held::new(rule, kind, reserved.filter_map(|(_, _, step, _)| Hold::of(step)).collect()));
             }
         }
         held
     }
 
-    /// Where rules share a path, the hardest challenge serves them all.
+    /// Where rules share a path, the hardest challenge serves them all. A shadow rule yields to the others.
     fn serve_challenge(&self, layers: &Layers, request: &Request<'_>) -> Option<HttpReply> {
         let path = request.path.as_ref().filter(|_| request.method.as_deref() == Some(b"GET"))?;
         let logins = layers.logins.all().iter().map(|login| (&login.rule, &login.challenge));
@@ -216,7 +226,7 @@ impl Engine {
             rules.filter_map(|(rule, challenge)| Some((rule, challenge.as_ref().filter(|c| c.path.matches(path))?)));
         let (rule, challenge) = served
             .filter(|(rule, _)| rule.when.has_host(request))
-            .min_by_key(|(_, c)| std::cmp::Reverse(c.difficulty))?;
+            .min_by_key(|(rule, c)| (rule.shadow, std::cmp::Reverse(c.difficulty)))?;
         let mut headers = vec![("content-type".into(), "application/json".into()), no_store()];
         headers.extend(cross_origin_headers(&layers.allow_origins, request));
         self.count_event(&catalog::CHALLENGES, rule, "issued");

@@ -48,7 +48,14 @@ impl<'a> Attempt<'a> {
         if self.submission.overrides_method() {
             return Err(Unreadable::MethodOverride);
         }
-        let mut is_match = rule.applies_to(self.request);
+        let lists = |method: &str| rule.when.methods.iter().any(|listed| listed == method);
+        // Frameworks obey an override in the body of a POST, and may read a body that is unreadable here.
+        if self.submission.method == "POST" && !lists("POST") {
+            self.fields()?;
+        }
+        // They also hand HEAD to the code for GET.
+        let has_method = rule.when.has_method(self.request) || (self.submission.method == "HEAD" && lists("GET"));
+        let mut is_match = has_method && !rule.is_lifted_for(self.request);
         for (name, values) in &rule.when.fields {
             is_match = is_match
                 && self.fields()?.get(name)?.is_some_and(|value| values.contains(&fold_account(&value, false)));

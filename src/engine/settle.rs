@@ -14,7 +14,7 @@ use crate::telemetry::catalog;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Kind {
-    /// `is_listed`: the path was spelled as the policy lists it.
+    /// `is_listed`: the method and the path were just as the policy lists them.
     Login {
         is_listed: bool,
     },
