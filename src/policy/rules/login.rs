@@ -79,6 +79,11 @@ impl LoginRule {
         let unlocked_by = fields.get("unlocked_by").zip(account.as_ref());
         let unlocked_by = unlocked_by.map(|(node, account)| read_unlock(node, &account.source, &rule)).transpose()?;
         let scope = scope.map_or(Ok(Scope::Domain), |node| node.choice(&scopes))?;
+        if scope == Scope::Host && !rule.when.facts.iter().any(|values| values.fact == "host") {
+            let cause = format!("a caller gets fresh guesses at `{}` by inventing a host", rule.name);
+            context
+                .warn(rule.at, format!("{cause} that the application also serves: list the tenants in `when.hosts`"));
+        }
         if scope == Scope::Path {
             fields.forbid(
                 "unlocked_by",
