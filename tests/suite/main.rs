@@ -12,6 +12,7 @@ mod callers;
 mod chaos_replica;
 mod concurrency;
 mod cost;
+mod defences;
 mod descriptors;
 mod django;
 mod examples;
