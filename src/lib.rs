@@ -10,6 +10,7 @@ pub mod http;
 pub mod limit;
 pub mod listen;
 pub mod policy;
+pub mod proxy;
 pub mod reload;
 pub mod stats;
 pub mod store;

@@ -1,8 +1,11 @@
 //! `edgeward check`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::policy::LoadOptions;
+use anyhow::Context;
+
+use crate::policy::{LoadOptions, Policy, Severity};
+use crate::proxy::{Needs, audit};
 use crate::reload::PolicySource;
 
 #[derive(clap::Args)]
@@ -15,6 +18,12 @@ pub struct Check {
     /// Let files share a domain, as MERGE_DOMAIN_CONFIG does
     #[arg(long, requires = "ratelimit")]
     merge_domains: bool,
+    /// Also name what this Envoy bootstrap or config dump, in YAML or JSON, would leave unenforced
+    #[arg(long, value_name = "FILE")]
+    envoy: Option<PathBuf>,
+    /// Only trusted proxies can reach that Envoy, so it may believe their headers about the client's address
+    #[arg(long, requires = "envoy")]
+    behind_proxy: bool,
 }
 
 impl Check {
@@ -35,6 +44,22 @@ impl Check {
             let plural = if names.len() == 1 { "" } else { "s" };
             format!("ok: domain {:?} has {} rule{plural}{listed}\n", domain.name, names.len())
         });
-        super::print(&remarks.chain(domains).collect::<String>())
+        super::print(&remarks.chain(domains).collect::<String>())?;
+        self.envoy.map_or(Ok(()), |path| check_envoy(&policy, &path, self.behind_proxy))
     }
+}
+
+fn check_envoy(policy: &Policy, path: &Path, is_behind_proxy: bool) -> anyhow::Result<()> {
+    let file = path.display().to_string();
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {file}"))?;
+    let documents = audit::parse(&text).map_err(|fault| fault.in_file(&file, Severity::Error))?;
+    let mut findings = 0;
+    for domain in policy.domains() {
+        let report = audit::audit(&Needs::of(domain), &documents, is_behind_proxy);
+        report.notes.iter().try_for_each(|note| super::print(&format!("{file}: note: {note}\n")))?;
+        report.findings.iter().try_for_each(|finding| super::print(&format!("{file}: finding: {finding}\n")))?;
+        findings += report.findings.len();
+    }
+    anyhow::ensure!(findings == 0, "{file} would leave the policy unenforced: mend each finding");
+    super::print(&format!("ok: {file} has no finding\n"))
 }

@@ -3,6 +3,7 @@
 mod check;
 mod init;
 mod logging;
+mod proxy;
 mod ratelimit;
 mod serve;
 
@@ -30,6 +31,12 @@ enum Command {
     Check(check::Check),
     /// Print a commented policy to start from
     Init(init::Init),
+    /// Print the Envoy configuration that a policy needs
+    Envoy(Box<proxy::Envoy>),
+    /// Print the resources that a policy needs on an Istio gateway
+    Istio(Box<proxy::Istio>),
+    /// Print the resources that a policy needs in Envoy Gateway
+    EnvoyGateway(Box<proxy::EnvoyGateway>),
 }
 
 pub fn run() -> ExitCode {
@@ -41,6 +48,9 @@ pub fn run() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Check(check) => check.run(),
         Command::Init(init) => init.run(),
+        Command::Envoy(envoy) => envoy.run(),
+        Command::Istio(istio) => istio.run(),
+        Command::EnvoyGateway(gateway) => gateway.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -62,7 +62,7 @@ pub struct Condition {
     /// Hosts, labels and other facts.
     pub facts: Vec<OneOf>,
     pub authenticated: Option<bool>,
-    upgrade: Option<bool>,
+    pub upgrade: Option<bool>,
     networks: Option<Networks>,
     /// Body fields and their folded values. Only the engine has a body to compare them with.
     pub fields: Vec<(FieldName, Vec<String>)>,

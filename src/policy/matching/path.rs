@@ -175,6 +175,17 @@ impl PathPattern {
         &self.text
     }
 
+    /// Without `/**`, decoded and in lower case; empty for the root.
+    pub fn stem(&self) -> String {
+        let stem = self.text.trim_end_matches('/').trim_end_matches("/**");
+        String::from_utf8_lossy(Path::new(stem.as_bytes()).resolved()).into_owned()
+    }
+
+    /// Whether it ends in `/**`.
+    pub fn is_prefix(&self) -> bool {
+        self.and_below
+    }
+
     /// What every matching path begins with, segment for segment.
     pub fn prefix(&self) -> &[u8] {
         let whole =
