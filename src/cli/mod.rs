@@ -5,6 +5,7 @@ mod init;
 mod logging;
 mod proxy;
 mod ratelimit;
+mod redis;
 mod serve;
 
 use std::io::Write;

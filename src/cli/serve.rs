@@ -8,12 +8,13 @@ use futures_util::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::logging;
+use super::redis::RedisFlags;
 use crate::app::{App, Settings};
 use crate::clock::Clock;
 use crate::grpc::{ClientIpFrom, ConnectionAge, GrpcSettings, TlsSettings};
 use crate::policy::{parse_duration, presets};
 use crate::reload::PolicySource;
-use crate::store::{DEFAULT_MAX_KEYS, RedisSettings, StateSettings, StoreSettings};
+use crate::store::{DEFAULT_MAX_KEYS, StateSettings, StoreSettings};
 use crate::telemetry::DEFAULT_MAX_SERIES;
 
 #[derive(clap::Args)]
@@ -42,12 +43,6 @@ pub struct Serve {
     /// Admit only clients whose certificate has this DNS name, IP address or URI
     #[arg(long, env = "EDGEWARD_TLS_CLIENT_SAN", value_name = "NAME", requires = "tls_client_ca")]
     tls_client_san: Option<String>,
-    /// Count in this Redis, so that replicas share their counts
-    #[arg(long, env = "EDGEWARD_REDIS", value_name = "URL", hide_env_values = true)]
-    redis: Option<String>,
-    /// How long Redis may take over a command before it counts as down
-    #[arg(long, env = "EDGEWARD_REDIS_TIMEOUT", value_name = "TIME", default_value = "250ms", value_parser = duration)]
-    redis_timeout: Duration,
     /// The most keys to keep in memory
     #[arg(long, env = "EDGEWARD_MAX_KEYS", value_name = "N", default_value_t = DEFAULT_MAX_KEYS as u32)]
     #[arg(value_parser = clap::value_parser!(u32).range(100..))]
@@ -75,9 +70,11 @@ pub struct Serve {
     /// error, warn, info or debug
     #[arg(long, env = "EDGEWARD_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
+    #[command(flatten)]
+    redis: RedisFlags,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).map(Duration::from_millis)
 }
 
@@ -88,8 +85,7 @@ fn duration_or_zero(text: &str) -> Result<Duration, String> {
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         logging::start(self.log_format, self.log_level);
-        let redis = self.redis.filter(|url| !url.is_empty());
-        let redis = redis.map(|url| RedisSettings { timeout: self.redis_timeout, ..RedisSettings::new(url) });
+        let redis = self.redis.settings();
         let (client_ca, client_san) = (self.tls_client_ca, self.tls_client_san);
         let tls = self.tls_cert.zip(self.tls_key).map(|(cert, key)| TlsSettings { cert, key, client_ca, client_san });
         let max = Some(self.max_connection_age).filter(|age| !age.is_zero());

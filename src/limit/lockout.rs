@@ -91,6 +91,11 @@ pub enum AttemptOp {
     },
     /// Clears the failures of the caller's spelling from every source, once in the lockout's memory.
     Unlock,
+    /// Raises a count to what another store knew: that of the caller's source, which becomes known, if it has one.
+    Restore {
+        failures: u32,
+        locked_for: Millis,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -180,6 +185,15 @@ impl Attempts {
                         self.record(Attempt { id: SETTLED, at: attempt.at.min(now), ..attempt }, lockout, now);
                     }
                 }
+            }
+            AttemptOp::Restore { failures, locked_for } => {
+                if caller.source != 0 && lockout.known_for > 0 && new.count == STRANGERS {
+                    self.make_known(lockout, caller, now);
+                }
+                let count = self.count_of(caller);
+                let at = (now + locked_for).saturating_sub(lockout.lock_after(failures.into())).min(now);
+                let missing = u64::from(failures).saturating_sub(self.standing(count, lockout, now).failures);
+                self.attempts.extend(std::iter::repeat_n(Attempt { at, count, ..new }, missing as usize));
             }
             AttemptOp::Unlock => {
                 let cleared = cleared_by(caller, now);

@@ -3,6 +3,7 @@
 mod fallback;
 mod key;
 mod l1;
+mod ledger;
 mod memory;
 mod redis;
 mod shared;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::key::{KEY_PREFIX, Key, KeyMaker, KeyParts};
-pub use self::redis::{RedisError, RedisSettings};
+pub use self::redis::{RedisCredentials, RedisError, RedisSettings, RedisTls};
 use self::shared::SharedStore;
 pub use self::state::{StateError, StateFile, StateSettings};
 pub use self::transaction::{ForeignKey, Group, Outcomes, Placement, Step};

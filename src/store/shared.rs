@@ -3,6 +3,7 @@
 //! Its parts cannot commit together, so each runs alone and whatever passed in a transaction that
 //! failed as a whole is given back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::Counter;
@@ -11,6 +12,7 @@ use tokio::time::Instant;
 
 use super::fallback::{StandIn, stand_in};
 use super::l1::RefusalCache;
+use super::ledger::Ledger;
 use super::memory::MemoryStore;
 use super::redis::RedisStore;
 use super::transaction::{Refusals, skip_for_known_sources};
@@ -25,7 +27,8 @@ const REFUND_TIME: Duration = Duration::from_secs(2);
 type Indices = SmallVec<[usize; 4]>;
 
 pub struct SharedStore {
-    pub redis: RedisStore,
+    pub redis: Arc<RedisStore>,
+    ledger: Arc<Ledger>,
     l1: RefusalCache,
     clock: Clock,
     l1_hits: Counter,
@@ -64,7 +67,16 @@ impl Part {
 impl SharedStore {
     pub fn new(redis: RedisStore, clock: Clock, metrics: &Metrics) -> Self {
         let l1_hits = metrics.counter(&catalog::L1_HITS, &[]);
-        Self { redis, l1: RefusalCache::new(), clock, l1_hits, fallbacks: metrics.counter(&catalog::FALLBACKS, &[]) }
+        let redis = Arc::new(redis);
+        let ledger = Ledger::start(redis.clone(), clock.clone());
+        Self {
+            redis,
+            ledger,
+            l1: RefusalCache::new(),
+            clock,
+            l1_hits,
+            fallbacks: metrics.counter(&catalog::FALLBACKS, &[]),
+        }
     }
 
     pub async fn execute(&self, memory: &MemoryStore, steps: &[Step], deadline: Instant) -> Executed {
@@ -87,9 +99,11 @@ impl SharedStore {
         if !local.is_empty() {
             parts.push(Part::of(steps, local, false).run_in(memory, &mut outcomes));
         }
+        let (losses, repayment) = (self.redis.losses(), self.ledger.repay_for(steps, deadline));
         let groups = self.redis.group_by_slot(steps, due(&outcomes, false));
         let sent = groups.into_iter().map(|indices| Part::of(steps, indices, true));
         let sent: SmallVec<[_; 1]> = sent.map(|part| (self.redis.send(part.steps.clone(), deadline), part)).collect();
+        self.ledger.confirm(repayment).await;
         let mut unanswered = Indices::new();
         for (reply, mut part) in sent {
             let Some((told, at)) = reply.received().await else {
@@ -99,13 +113,16 @@ impl SharedStore {
             for (step, outcome) in part.steps.iter().zip(&told).filter(|(_, told)| told.verdict != Verdict::Skipped) {
                 self.l1.note(step, outcome, asked_at);
                 memory.mirror(step, outcome);
+                self.ledger.note(step, outcome, Some(losses));
             }
             part.record(&told, at, &mut outcomes);
             parts.push(part);
         }
         let degraded = !unanswered.is_empty();
         if degraded {
-            parts.push(self.fall_back(steps, unanswered, &mut outcomes).run_in(memory, &mut outcomes));
+            let part = self.fall_back(steps, unanswered, &mut outcomes).run_in(memory, &mut outcomes);
+            part.indices.iter().for_each(|&index| self.ledger.note(&steps[index], &outcomes[index], None));
+            parts.push(part);
         }
         skip_for_known_sources(steps, &mut outcomes);
         self.give_back(memory, steps, &parts, &mut outcomes);

@@ -184,7 +184,8 @@ impl Scenario {
                 let (pending, challenge_after) = (self.length(), self.pick(&[None, None, None, Some(0), Some(2)]));
                 let (caller, op) = match (self.random.random_range(0..20), earlier) {
                     (0, _) => (anyone, AttemptOp::Unlock),
-                    (1..8, _) => (anyone, AttemptOp::Reserve { id: fresh, pending, challenge_after }),
+                    (1, _) => (anyone, AttemptOp::Restore { failures: (fresh % 9) as u32, locked_for: pending }),
+                    (2..8, _) => (anyone, AttemptOp::Reserve { id: fresh, pending, challenge_after }),
                     (8..16, Some((Op::Attempt(_, caller, AttemptOp::Reserve { id, .. }), _))) => {
                         (caller, AttemptOp::Settle { id, how: any })
                     }

@@ -3,7 +3,7 @@
 use super::environment::Environment;
 
 /// Each reason, and the names that it holds for.
-const IGNORED: [(&str, &str); 8] = [
+const IGNORED: [(&str, &str); 7] = [
     (
         "one connection carries all commands, in batches",
         "REDIS_POOL_SIZE REDIS_POOL_ON_EMPTY_BEHAVIOR REDIS_PIPELINE_WINDOW REDIS_PIPELINE_LIMIT \
@@ -13,11 +13,6 @@ const IGNORED: [(&str, &str); 8] = [
         "a Redis that fails is retried for ever; EDGEWARD_REDIS_TIMEOUT bounds each command",
         "REDIS_TIMEOUT REDIS_STARTUP_INITIAL_INTERVAL REDIS_STARTUP_MAX_INTERVAL REDIS_STARTUP_MAX_ELAPSED_TIME \
          REDIS_CLOSE_CONNECTION_ON_READONLY_ERROR",
-    ),
-    (
-        "Sentinel and TLS to Redis are not supported",
-        "REDIS_SENTINEL_AUTH REDIS_TLS_CACERT REDIS_TLS_CLIENT_CERT REDIS_TLS_CLIENT_KEY \
-         REDIS_TLS_SKIP_HOSTNAME_VERIFICATION",
     ),
     ("to check clients' certificates, set GRPC_CLIENT_TLS_CACERT", "GRPC_SERVER_TLS_CA_CERT"),
     (
@@ -39,7 +34,10 @@ const IGNORED: [(&str, &str); 8] = [
     (
         "it is a flag of `edgeward serve`; use the variables of envoyproxy/ratelimit",
         "EDGEWARD_POLICY EDGEWARD_LISTEN EDGEWARD_HTTP EDGEWARD_REDIS EDGEWARD_LOG_FORMAT EDGEWARD_LOG_LEVEL \
-         EDGEWARD_TLS_CERT EDGEWARD_TLS_KEY EDGEWARD_TLS_CLIENT_CA EDGEWARD_TLS_CLIENT_SAN",
+         EDGEWARD_TLS_CERT EDGEWARD_TLS_KEY EDGEWARD_TLS_CLIENT_CA EDGEWARD_TLS_CLIENT_SAN \
+         EDGEWARD_REDIS_USER EDGEWARD_REDIS_PASSWORD EDGEWARD_REDIS_PASSWORD_FILE EDGEWARD_REDIS_SENTINEL_USER \
+         EDGEWARD_REDIS_SENTINEL_PASSWORD EDGEWARD_REDIS_SENTINEL_PASSWORD_FILE EDGEWARD_REDIS_CA EDGEWARD_REDIS_CERT \
+         EDGEWARD_REDIS_KEY EDGEWARD_REDIS_ANY_NAME",
     ),
 ];
 

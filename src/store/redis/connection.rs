@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fred::error::{Error, ErrorKind};
-use fred::prelude::{Builder, Client, ClientLike, Config, LuaInterface, Value};
+use fred::prelude::{Builder, Client, ClientLike, Config, FromValue, LuaInterface, Value};
+use fred::types::{ClusterHash, CustomCommand};
+use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -30,13 +32,17 @@ impl Connection {
                 connection.tcp.nodelay = Some(true);
             })
             .build()?;
+        // Listening first, or a quick refusal would be missed and taken for a timeout.
+        let waiter = client.clone();
+        let mut connected = std::pin::pin!(waiter.wait_for_connect());
+        _ = connected.as_mut().now_or_never();
         let (task, closed) = (client.connect(), CancellationToken::new());
         let connection = Self { task: task.abort_handle(), closed: closed.clone(), client };
         tokio::spawn(async move {
             _ = task.await;
             closed.cancel();
         });
-        within(CONNECT_TIMEOUT, connection.client.wait_for_connect()).await?;
+        within(CONNECT_TIMEOUT, connected).await?;
         Ok(connection)
     }
 
@@ -46,9 +52,18 @@ impl Connection {
         Error::new(ErrorKind::IO, "the connection was closed")
     }
 
-    pub async fn run_batch(&self, batch: &Batch) -> Result<Bytes, Error> {
+    pub async fn run_batch(&self, batch: &Batch, is_asked: bool) -> Result<Bytes, Error> {
         let keys = || batch.keys().collect::<Vec<_>>();
         let arguments = || Vec::from(batch.arguments().map(|bytes| Value::Bytes(bytes.into())));
+        if is_asked {
+            // ASKING holds for the next command alone, and a pipeline lets none come between.
+            let pipeline = self.client.pipeline();
+            pipeline.custom::<(), Value>(command("ASKING"), Vec::new()).await?;
+            let head = [SCRIPT.into(), keys().len().to_string().into()];
+            let words = head.into_iter().chain(keys().into_iter().map(Value::Bytes)).chain(arguments());
+            pipeline.custom::<(), Value>(command("EVAL"), words.collect()).await?;
+            return pipeline.last().await;
+        }
         match self.client.evalsha(SCRIPT_HASH.as_str(), keys(), arguments()).await {
             // Nothing ran, so this is no second write.
             Err(error) if error.details().starts_with("NOSCRIPT") => {
@@ -58,9 +73,24 @@ impl Connection {
         }
     }
 
-    pub async fn run(&self, script: &'static str, key: &str, arguments: Vec<String>) -> Result<Value, Error> {
-        self.client.eval(script, key, arguments).await
+    /// For questions about the topology, which no caller waits for.
+    pub async fn ask<T: FromValue>(&self, name: &'static str, arguments: &[&str]) -> Result<T, Error> {
+        let reply = async {
+            tokio::select! {
+                reply = self.client.custom(command(name), arguments.to_vec()) => reply,
+                error = self.closed() => Err(error),
+            }
+        };
+        within(CONNECT_TIMEOUT, reply).await
     }
+
+    pub async fn run(&self, script: &'static str, keys: &[&str], arguments: Vec<String>) -> Result<Value, Error> {
+        self.client.eval(script, keys.to_vec(), arguments).await
+    }
+}
+
+fn command(name: &'static str) -> CustomCommand {
+    CustomCommand::new_static(name, ClusterHash::Random, false)
 }
 
 impl Drop for Connection {

@@ -9,32 +9,37 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fred::error::{Error, ErrorKind};
-use fred::prelude::Config;
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
-use metrics::{Counter, Gauge, Histogram};
+use metrics::Histogram;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::RedisSettings;
+use super::cluster::Shard;
 use super::connection::{Connection, within};
-use super::roster::Roster;
+use super::route::Route;
 use super::wire::{Batch, Reply};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::store::{Outcomes, Step};
-use crate::telemetry::{Metrics, Throttle, catalog};
+use crate::telemetry::catalog;
 
 const QUEUE_LENGTH: usize = 16_384;
 /// Bounds how long one script call keeps Redis to itself.
 const BATCH_STEPS: usize = 512;
 /// A second batch hides the round trip. More would only make each smaller.
 const BATCHES_UNDER_WAY: usize = 2;
+/// The keys of one request reach a shard one by one, and must not wait for each other's replies.
+const SHARD_BATCHES_UNDER_WAY: usize = 32;
 const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(250);
 
-struct Job {
-    steps: Vec<Step>,
+pub struct Job {
+    pub steps: Vec<Step>,
+    /// A node of a Cluster has sent it here with ASK.
+    pub is_asked: bool,
+    pub redirects: u8,
     deadline: Instant,
     reply: oneshot::Sender<(Outcomes, Millis)>,
 }
@@ -43,6 +48,10 @@ struct Job {
 pub struct Pending(Option<(oneshot::Receiver<(Outcomes, Millis)>, Instant)>);
 
 impl Pending {
+    pub(super) fn unsent() -> Self {
+        Self(None)
+    }
+
     /// The outcomes and Redis's time, or nothing if no answer came by the deadline.
     pub async fn received(self) -> Option<(Outcomes, Millis)> {
         let (reply, deadline) = self.0?;
@@ -53,92 +62,72 @@ impl Pending {
 pub struct Lane {
     jobs: mpsc::Sender<Job>,
     is_up: Arc<AtomicBool>,
+    first_error: Option<oneshot::Receiver<Option<Error>>>,
     _driver: AbortOnDropHandle<()>,
 }
 
 impl Lane {
-    /// Also returns the error of the first try to connect, after which the lane goes on trying.
-    pub async fn open(
-        config: Config,
-        settings: RedisSettings,
-        roster: Arc<Roster>,
-        metrics: &Metrics,
-    ) -> (Self, Option<Error>) {
-        let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
-        let driver = Driver {
-            config,
-            settings,
-            roster,
-            is_up: Arc::default(),
-            degraded: metrics.gauge(&catalog::DEGRADED, &[]),
-            errors: metrics.counter(&catalog::REDIS_ERRORS, &[]),
-            latency: metrics.histogram(&catalog::REDIS_DURATION, &[]),
-            warning: Throttle::once_per(Duration::from_millis(MINUTE)),
-        };
-        let first_try = driver.connect().await;
-        let error = first_try.as_ref().err().cloned();
-        driver.set_up(error.is_none());
-        let is_up = driver.is_up.clone();
-        (Self { jobs, is_up, _driver: AbortOnDropHandle::new(tokio::spawn(driver.run(first_try, queue))) }, error)
+    /// Jobs queue until the first try to connect has ended.
+    pub fn start(route: Route) -> Self {
+        let ((jobs, queue), (tried, first_error)) = (mpsc::channel(QUEUE_LENGTH), oneshot::channel());
+        let is_up = Arc::new(AtomicBool::new(true));
+        let latency = route.deployment.metrics.histogram(&catalog::REDIS_DURATION, &[]);
+        let driver = tokio::spawn(Driver { route, is_up: is_up.clone(), latency }.run(queue, tried));
+        Self { jobs, is_up, first_error: Some(first_error), _driver: AbortOnDropHandle::new(driver) }
+    }
+
+    /// The error of the first try to connect, after which the lane goes on trying.
+    pub fn first_try(&mut self) -> impl Future<Output = Option<Error>> + use<> {
+        let error = self.first_error.take();
+        async { error?.await.ok()? }
     }
 
     pub fn is_up(&self) -> bool {
-        self.is_up.load(Ordering::Relaxed)
+        self.is_up.load(Ordering::Acquire)
     }
 
     pub fn send(&self, steps: Vec<Step>, deadline: Instant) -> Pending {
         let (reply, receiver) = oneshot::channel();
-        let is_sent = self.is_up() && self.jobs.try_send(Job { steps, deadline, reply }).is_ok();
+        let is_sent = self.enqueue(Job { steps, is_asked: false, redirects: 0, deadline, reply });
         Pending(is_sent.then_some((receiver, deadline)))
+    }
+
+    pub fn enqueue(&self, job: Job) -> bool {
+        self.is_up() && self.jobs.try_send(job).is_ok()
     }
 }
 
 struct Driver {
-    config: Config,
-    settings: RedisSettings,
-    roster: Arc<Roster>,
+    route: Route,
     is_up: Arc<AtomicBool>,
-    degraded: Gauge,
-    errors: Counter,
     latency: Histogram,
-    warning: Throttle,
 }
 
 impl Driver {
-    async fn run(self, mut connected: Result<Connection, Error>, mut queue: mpsc::Receiver<Job>) {
+    async fn run(mut self, mut queue: mpsc::Receiver<Job>, tried: oneshot::Sender<Option<Error>>) {
+        let health = self.route.deployment.health.clone();
+        let complaints =
+            health.complaints("Redis is not answering: shared rules follow on_store_failure until it is back");
+        let mut connected = self.route.connect().await;
+        let mut outage = connected.is_err().then(|| health.outage());
+        _ = tried.send(connected.as_ref().err().cloned());
         loop {
             let error = match connected {
                 Ok(connection) => self.serve(&connection, &mut queue).await,
                 Err(error) => error,
             };
-            self.set_up(false);
-            self.errors.increment(1);
+            self.is_up.store(false, Ordering::Release);
+            outage.get_or_insert_with(|| health.outage());
             while queue.try_recv().is_ok() {}
-            if self.warning.is_due() {
-                tracing::warn!(%error, "Redis is not answering: shared rules follow on_store_failure until it is back");
-            }
+            complaints.add(&self.route.name(), &error);
             tokio::time::sleep(RECONNECT_INTERVAL).await;
-            connected = self.connect().await;
+            connected = self.route.connect().await;
             if connected.is_ok() {
-                tracing::info!("Redis is back: shared rules count there again");
-                self.set_up(true);
+                tracing::info!(server = self.route.name(), "Redis is back: shared rules count there again");
+                self.is_up.store(true, Ordering::Release);
+                outage = None;
             }
         }
-    }
-
-    fn set_up(&self, is_up: bool) {
-        self.is_up.store(is_up, Ordering::Relaxed);
-        self.degraded.set(f64::from(u8::from(!is_up)));
-    }
-
-    async fn connect(&self) -> Result<Connection, Error> {
-        let connection = Connection::open(&self.config).await?;
-        self.answer_roll_call(&connection).await?;
-        Ok(connection)
-    }
-
-    async fn answer_roll_call(&self, connection: &Connection) -> Result<(), Error> {
-        within(self.settings.timeout, self.roster.report(connection)).await
     }
 
     /// Serves until the first fault.
@@ -148,19 +137,20 @@ impl Driver {
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 ticks.tick().await;
-                if let Err(error) = self.answer_roll_call(connection).await {
+                if let Err(error) = self.route.answer_roll_call(connection).await {
                     return error;
                 }
             }
         };
         let batches = async {
+            let most = if self.route.shard.is_some() { SHARD_BATCHES_UNDER_WAY } else { BATCHES_UNDER_WAY };
             let mut under_way = FuturesUnordered::new();
             loop {
                 tokio::select! {
                     Some(ended) = under_way.next() => if let Err(error) = ended {
                         return error;
                     },
-                    Some(first) = queue.recv(), if under_way.len() < BATCHES_UNDER_WAY => {
+                    Some(first) = queue.recv(), if under_way.len() < most => {
                         under_way.push(self.run_batch(connection, take_batch(first, queue)));
                     }
                     else => return Error::new_canceled(),
@@ -171,6 +161,7 @@ impl Driver {
             error = roll_calls => error,
             error = batches => error,
             error = connection.closed() => error,
+            error = self.route.superseded() => error,
         }
     }
 
@@ -181,17 +172,28 @@ impl Driver {
         if jobs.is_empty() {
             return Ok(());
         }
-        let mut batch = match &self.settings.clock {
+        let Some(shard) = &self.route.shard else { return self.call(connection, &mut jobs, started).await };
+        let calls = Shard::calls(jobs).map(|mut jobs| async move {
+            self.call(connection, &mut jobs, started).await.or_else(|error| shard.redirect(jobs, error))
+        });
+        try_join_all(calls).await.map(drop)
+    }
+
+    /// One script call. The jobs stay where they are if Redis answers with an error.
+    async fn call(&self, connection: &Connection, jobs: &mut Vec<Job>, started: Instant) -> Result<(), Error> {
+        let settings = &self.route.deployment.settings;
+        let mut batch = match &settings.clock {
             // Redis expires keys by its own clock, which may run ahead of this one.
             Some(clock) => Batch::new(Some(clock.now()), 10 * MINUTE),
             None => Batch::new(None, SECOND),
         };
         jobs.iter().for_each(|job| batch.push(&job.steps));
-        let bytes = within(self.settings.timeout, connection.run_batch(&batch)).await?;
+        let is_asked = jobs.first().is_some_and(|job| job.is_asked);
+        let bytes = within(settings.timeout, connection.run_batch(&batch, is_asked)).await?;
         self.latency.record(started.elapsed());
         let malformed = || Error::new(ErrorKind::Parse, "the script's reply is malformed");
         let mut reply = Reply::new(&bytes).ok_or_else(malformed)?;
-        for job in jobs {
+        for job in jobs.drain(..) {
             let outcomes = reply.next_transaction(job.steps.len()).ok_or_else(malformed)?;
             _ = job.reply.send((outcomes, reply.at));
         }

@@ -1,54 +1,48 @@
 //! The Redis store. Nothing outside this folder knows fred.
 
+mod cluster;
 mod connection;
+mod dialer;
+mod health;
 mod lane;
 mod roster;
+mod route;
+mod sentinel;
+mod settings;
+mod tls;
+mod url;
 mod wire;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use fred::error::ErrorKind;
-use fred::prelude::Config;
-use smallvec::SmallVec;
+use fred::types::config::ServerConfig;
+use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
-use self::lane::{Lane, Pending};
+use self::cluster::Cluster;
+use self::dialer::{Dialer, over_tcp};
+use self::health::Health;
+use self::lane::Lane;
+pub use self::lane::Pending;
 use self::roster::Roster;
+use self::route::{Deployment, Route};
+pub use self::settings::{RedisCredentials, RedisError, RedisSettings, RedisTls};
+use self::url::{RedisUrl, Topology};
 use super::Step;
-use crate::clock::Clock;
 use crate::telemetry::Metrics;
 
-#[derive(Clone)]
-pub struct RedisSettings {
-    /// May hold a password, so it is never shown.
-    pub url: String,
-    /// How long Redis may take over a command before it counts as down.
-    pub timeout: Duration,
-    /// Stands in for Redis's own clock, for tests.
-    pub clock: Option<Clock>,
-}
-
-impl RedisSettings {
-    pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(250);
-
-    pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), timeout: Self::DEFAULT_TIMEOUT, clock: None }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum RedisError {
-    #[error("the Redis URL is not understood: write it as redis://[user:password@]host[:port][/database]")]
-    Url,
-    #[error("Redis refused the credentials ({0}): check the user and password")]
-    Credentials(String),
-}
+type Indices = SmallVec<[usize; 4]>;
 
 pub struct RedisStore {
-    lane: Lane,
-    per_second: Option<Lane>,
+    main: Backend,
+    per_second: Option<Backend>,
     roster: Arc<Roster>,
+    health: Arc<Health>,
+}
+
+enum Backend {
+    Primary(Lane),
+    Cluster(Arc<Cluster>),
 }
 
 impl RedisStore {
@@ -57,38 +51,62 @@ impl RedisStore {
         per_second: Option<RedisSettings>,
         metrics: &Metrics,
     ) -> Result<Self, RedisError> {
-        let roster = Arc::new(Roster::new(metrics));
-        let lane = open_lane(settings, roster.clone(), metrics).await?;
+        let health = Health::new(metrics);
+        let (main, roster) = Backend::open(settings, health.clone(), metrics).await?;
         let per_second = match per_second {
-            Some(settings) => Some(open_lane(settings, Arc::new(Roster::new(metrics)), metrics).await?),
+            Some(settings) => Some(Backend::open(settings, health.clone(), metrics).await?.0),
             None => None,
         };
-        Ok(Self { lane, per_second, roster })
+        Ok(Self { main, per_second, roster, health })
     }
 
     /// Splits the steps at `indices` into groups that one script call can serve.
-    pub fn group_by_slot(&self, steps: &[Step], indices: SmallVec<[usize; 4]>) -> SmallVec<[SmallVec<[usize; 4]>; 1]> {
-        let (main, other) =
-            indices.into_iter().partition(|&index| std::ptr::eq(self.lane_for(&steps[index]), &self.lane));
-        [main, other].into_iter().filter(|group: &SmallVec<_>| !group.is_empty()).collect()
+    pub fn group_by_slot(&self, steps: &[Step], indices: Indices) -> SmallVec<[Indices; 1]> {
+        let go_together = |a: &Step, b: &Step| {
+            let backend = self.backend_for(a);
+            std::ptr::eq(backend, self.backend_for(b)) && (matches!(backend, Backend::Primary(_)) || a.key == b.key)
+        };
+        let mut groups = SmallVec::<[Indices; 1]>::new();
+        for index in indices {
+            match groups.iter_mut().find(|group| go_together(&steps[group[0]], &steps[index])) {
+                Some(group) => group.push(index),
+                None => groups.push(smallvec![index]),
+            }
+        }
+        groups
     }
 
     /// Sends one of those groups as a transaction.
     pub fn send(&self, steps: Vec<Step>, deadline: Instant) -> Pending {
-        steps.first().map_or(&self.lane, |step| self.lane_for(step)).send(steps, deadline)
+        match steps.first().map_or(&self.main, |step| self.backend_for(step)) {
+            Backend::Primary(lane) => lane.send(steps, deadline),
+            Backend::Cluster(cluster) => cluster.send(steps, deadline),
+        }
     }
 
-    fn lane_for(&self, step: &Step) -> &Lane {
+    pub fn is_up_for(&self, step: &Step) -> bool {
+        match self.backend_for(step) {
+            Backend::Primary(lane) => lane.is_up(),
+            Backend::Cluster(cluster) => cluster.is_up_for(step),
+        }
+    }
+
+    fn backend_for(&self, step: &Step) -> &Backend {
         let is_per_second = step.foreign.as_ref().is_some_and(|foreign| foreign.is_per_second);
-        self.per_second.as_ref().filter(|_| is_per_second).unwrap_or(&self.lane)
+        self.per_second.as_ref().filter(|_| is_per_second).unwrap_or(&self.main)
     }
 
     pub fn is_up(&self) -> bool {
-        self.lane.is_up() && self.per_second.as_ref().is_none_or(Lane::is_up)
+        self.health.is_sound()
     }
 
     pub fn replicas(&self) -> u32 {
         self.roster.replicas()
+    }
+
+    /// How often Redis, or a shard of it, has been found to have lost its data.
+    pub fn losses(&self) -> u32 {
+        self.roster.losses()
     }
 
     pub fn common_secret(&self) -> Option<Arc<String>> {
@@ -96,10 +114,35 @@ impl RedisStore {
     }
 }
 
-async fn open_lane(settings: RedisSettings, roster: Arc<Roster>, metrics: &Metrics) -> Result<Lane, RedisError> {
-    let config = Config::from_url(&settings.url).map_err(|_| RedisError::Url)?;
-    match Lane::open(config, settings, roster, metrics).await {
-        (_, Some(error)) if *error.kind() == ErrorKind::Auth => Err(RedisError::Credentials(error.details().into())),
-        (lane, _) => Ok(lane),
+impl Backend {
+    async fn open(
+        settings: RedisSettings,
+        health: Arc<Health>,
+        metrics: &Metrics,
+    ) -> Result<(Self, Arc<Roster>), RedisError> {
+        let url = RedisUrl::parse(&settings.url)?;
+        if !url.is_tls && settings.tls != RedisTls::default() {
+            return Err(RedisError::Url("there are TLS settings, so its scheme must begin with rediss"));
+        }
+        let tls = url.is_tls.then(|| settings.tls.clone());
+        let RedisCredentials { user, password, password_file } = settings.credentials.clone();
+        let credentials =
+            RedisCredentials { user: user.or(url.user), password: password.or(url.password), password_file };
+        let dialer = Dialer::new(credentials, tls.clone(), url.database)?;
+        let roster = Arc::new(Roster::new(settings.replicas, metrics));
+        let deployment =
+            Arc::new(Deployment { settings, dialer, roster: roster.clone(), health, metrics: metrics.clone() });
+        let address = match url.topology {
+            Topology::Socket(path) => route::fixed(ServerConfig::Unix { path }),
+            Topology::Single(server) => route::fixed(over_tcp(server)),
+            Topology::Sentinel { sentinels, name } => {
+                let dialer = Dialer::new(deployment.settings.sentinel_credentials.clone(), tls, None)?;
+                sentinel::follow(sentinels, name, dialer, &deployment.health).await?
+            }
+            Topology::Cluster(seeds) => return Ok((Self::Cluster(Cluster::open(deployment, seeds).await?), roster)),
+        };
+        let mut lane = Lane::start(Route { deployment, address, shard: None });
+        RedisError::among(lane.first_try().await)?;
+        Ok((Self::Primary(lane), roster))
     }
 }

@@ -1,36 +1,52 @@
 //! What replicas tell each other through Redis: how many they are, and a secret to sign with.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use arc_swap::ArcSwapOption;
 use fred::error::Error;
 use metrics::Gauge;
+use parking_lot::Mutex;
 
 use super::connection::Connection;
-use crate::store::KEY_PREFIX;
 use crate::telemetry::{Metrics, catalog};
 
-/// One hash holds each replica's last report and the secret, which the first replica supplies.
+/// Each further shard of a Cluster has a roster too, under this name and a number.
+pub const MAIN_KEY: &str = "ew1:replicas";
+/// After an outage the first replica back is alone for a moment, so a fall takes this many reports.
+const REPORTS_BEFORE_A_FALL: usize = 3;
+
+/// One hash holds each replica's last report, and two values that the first replica supplies: the
+/// secret, and an origin that changes only if the hash is lost.
 const REPORT: &str = r"
 local now, replicas = tonumber(redis.call('TIME')[1]), 0
 redis.call('HSET', KEYS[1], ARGV[1], now)
 redis.call('HSETNX', KEYS[1], 'secret', ARGV[2])
+redis.call('HSETNX', KEYS[1], 'origin', ARGV[3])
 redis.call('EXPIRE', KEYS[1], 3600)
 local fields = redis.call('HGETALL', KEYS[1])
 for i = 1, #fields, 2 do
-  if fields[i] ~= 'secret' then
+  if fields[i] ~= 'secret' and fields[i] ~= 'origin' then
     if now - fields[i + 1] > 5 then redis.call('HDEL', KEYS[1], fields[i]) else replicas = replicas + 1 end
   end
 end
-return { replicas, redis.call('HGET', KEYS[1], 'secret') }
+return { replicas, redis.call('HGET', KEYS[1], 'secret'), redis.call('HGET', KEYS[1], 'origin') }
 ";
 
 pub struct Roster {
     name: String,
     replicas: AtomicU32,
+    losses: AtomicU32,
     secret: ArcSwapOption<String>,
+    seen: Mutex<HashMap<String, Seen>>,
     gauge: Gauge,
+}
+
+/// What was last read under one key.
+struct Seen {
+    origin: String,
+    replicas: [u32; REPORTS_BEFORE_A_FALL],
 }
 
 fn random_hex() -> String {
@@ -38,28 +54,56 @@ fn random_hex() -> String {
 }
 
 impl Roster {
-    pub fn new(metrics: &Metrics) -> Self {
+    pub fn new(expected_replicas: u32, metrics: &Metrics) -> Self {
         let gauge = metrics.gauge(&catalog::REPLICAS, &[]);
-        Self { name: random_hex(), replicas: AtomicU32::new(1), secret: ArcSwapOption::empty(), gauge }
+        gauge.set(expected_replicas);
+        let (replicas, losses) = (AtomicU32::new(expected_replicas), AtomicU32::new(0));
+        Self { name: random_hex(), replicas, losses, secret: ArcSwapOption::empty(), seen: Mutex::default(), gauge }
     }
 
     pub fn replicas(&self) -> u32 {
         self.replicas.load(Ordering::Relaxed)
     }
 
+    pub fn losses(&self) -> u32 {
+        self.losses.load(Ordering::Acquire)
+    }
+
     pub fn secret(&self) -> Option<Arc<String>> {
         self.secret.load_full()
     }
 
-    /// This is a write, so it also tells whether Redis can count.
-    pub async fn report(&self, connection: &Connection) -> Result<(), Error> {
+    /// This is a write, so it also tells whether Redis can count. The roster is under the first key.
+    pub async fn report(&self, connection: &Connection, keys: &[&str]) -> Result<(), Error> {
+        let key = keys.first().copied().unwrap_or_default();
         // Offering the secret in use keeps it over a restart of Redis.
         let offer = self.secret().map_or_else(random_hex, |secret| secret.to_string());
-        let reply = connection.run(REPORT, &format!("{KEY_PREFIX}replicas"), vec![self.name.clone(), offer]).await?;
-        let (replicas, secret): (u32, String) = reply.convert()?;
+        let reply = connection.run(REPORT, keys, vec![self.name.clone(), offer, random_hex()]).await?;
+        let (replicas, secret, origin): (u32, String, String) = reply.convert()?;
+        if key == MAIN_KEY {
+            self.secret.store(Some(Arc::new(secret)));
+        }
+        let mut seen = self.seen.lock();
+        let first = || Seen { origin: origin.clone(), replicas: [self.replicas(); REPORTS_BEFORE_A_FALL] };
+        let seen = seen.entry(key.into()).or_insert_with(first);
+        if seen.origin != origin {
+            tracing::warn!("Redis has lost its data: rates start afresh, and login counts are written back");
+            seen.origin = origin;
+            self.losses.fetch_add(1, Ordering::Release);
+        }
+        seen.replicas.rotate_right(1);
+        seen.replicas[0] = replicas;
+        let replicas = seen.replicas.into_iter().fold(1, u32::max);
         self.replicas.store(replicas, Ordering::Relaxed);
         self.gauge.set(replicas);
-        self.secret.store(Some(Arc::new(secret)));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_roster_is_under_the_prefix_of_all_keys() {
+        assert!(super::MAIN_KEY.starts_with(crate::store::KEY_PREFIX));
     }
 }

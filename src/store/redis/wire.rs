@@ -115,6 +115,7 @@ fn parameters_of(op: &Op) -> (u64, Vec<u64>) {
                 AttemptOp::Settle { id, how: Settlement::Neutral } => vec![3, id, 0, 0, 0],
                 AttemptOp::Settle { id, how: Settlement::Failure } => vec![4, id, 0, 0, 0],
                 AttemptOp::Settle { id, how: Settlement::FailureAnywhere } => vec![4, id, 1, 0, 0],
+                AttemptOp::Restore { failures, locked_for } => vec![9, failures.into(), 1, locked_for, 0],
                 AttemptOp::Unlock => vec![5, 0, 0, 0, 0],
             };
             parameters.extend([caller.source, caller.spelling, lockout.after.into(), lockout.lock_for]);

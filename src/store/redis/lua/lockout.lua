@@ -2,6 +2,7 @@
 -- {id, at, count, spelling}; a known source is {source, spelling, until}.
 local ID, AT, COUNT, SPELLING = 1, 2, 3, 4
 local RESERVE, SUCCESS, FAILURE, UNLOCK = 1, 2, 4, 5 -- 3 settles as neutral
+local RESTORE = 9 -- its failures come as `id`, and what is left of its lock as `pending`
 local STRANGERS, SETTLED, MAX_DOUBLINGS, MAX_KNOWN_SOURCES = 0, 0, 40, 16
 
 local function position(list, test)
@@ -78,17 +79,20 @@ local function record(state, new, op)
   end
 end
 
-local function succeed(state, op)
-  if op.spelling == 0 or (op.known_for > 0 and op.source == 0) then return end
-  local own = op.known_for == 0 and STRANGERS or op.source
-  state[1] = retain(state[1], function(attempt) return not (attempt[COUNT] == own and cleared_by(op, attempt)) end)
-  if op.known_for == 0 then return end
+local function make_known(state, op)
   local sources = retain(state[2], function(known) return known[1] ~= op.source end)
   if #sources >= MAX_KNOWN_SOURCES then
     table.remove(sources, position(sources, function(known) return known[2] == op.spelling end) or 1)
   end
   table.insert(sources, { op.source, op.spelling, now + op.known_for })
   state[2] = sources
+end
+
+local function succeed(state, op)
+  if op.spelling == 0 or (op.known_for > 0 and op.source == 0) then return end
+  local own = op.known_for == 0 and STRANGERS or op.source
+  state[1] = retain(state[1], function(attempt) return not (attempt[COUNT] == own and cleared_by(op, attempt)) end)
+  if op.known_for > 0 then make_known(state, op) end
 end
 
 local function describe(state, op)
@@ -139,6 +143,10 @@ function lockout.apply(key, op)
   local new = { SETTLED, now, count_of(state, op.source), op.spelling }
   if op.action == RESERVE then
     record(state, { op.id, now + op.pending, new[COUNT], op.spelling }, op)
+  elseif op.action == RESTORE then
+    if op.source ~= 0 and op.known_for > 0 and new[COUNT] == STRANGERS then make_known(state, op) end
+    local count, at = count_of(state, op.source), min(max(now + op.pending - lock_after(op.id, op), 0), now)
+    for _ = standing(state, count, op) + 1, op.id do table.insert(state[1], { SETTLED, at, count, op.spelling }) end
   elseif op.action == UNLOCK then
     state[1] = retain(state[1], function(attempt) return not cleared_by(op, attempt) end)
     state[3] = now + op.memory
