@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/b
 EDGEWARD := $(or $(CARGO_TARGET_DIR),target)/debug/edgeward
 VENV := .tools/venv/bin
 
-.PHONY: help demo run test lint build
+.PHONY: help demo run test chaos lint build
 # Two targets at once would install into the same folders.
 .NOTPARALLEL:
 
@@ -21,6 +21,10 @@ run: build ## Run Envoy, edgeward and the demo application until Ctrl-C (POLICY=
 test: ## Run every test
 	@scripts/setup.sh test
 	cargo test --locked
+
+chaos: ## Break Redis and replicas under load, at full length, and print the times (ONLY=part of a test's name)
+	@scripts/setup.sh demo redis
+	CHAOS=full cargo test --locked --release --test suite -- --nocapture --test-threads 1 $(or $(ONLY),chaos_)
 
 lint: ## Check the format and lints of Rust, Python and shell
 	@scripts/setup.sh lint

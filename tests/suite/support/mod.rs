@@ -8,12 +8,15 @@ pub mod browser;
 pub mod envoy;
 pub mod grpc;
 pub mod http;
+pub mod load;
 pub mod metrics;
 pub mod process;
+pub mod proxy;
 pub mod redis;
 pub mod service;
 pub mod site;
 pub mod token;
+pub mod topology;
 
 use std::time::Duration;
 

@@ -23,6 +23,14 @@ impl Port {
         Self(socket)
     }
 
+    /// Nothing if it is in use or reserved.
+    pub fn reserve_number(number: u16) -> Option<Self> {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((Ipv4Addr::LOCALHOST, number).into()).ok()?;
+        socket.set_reuseaddr(true).unwrap();
+        Some(Self(socket))
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.0.local_addr().unwrap()
     }

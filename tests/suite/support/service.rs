@@ -43,6 +43,15 @@ impl Builder {
         Self { replicas, store: StoreKind::Redis, ..self }
     }
 
+    /// On a Redis that the test has started itself.
+    pub fn redis_at(self, url: &str) -> Self {
+        let url = url.to_owned();
+        self.adjust(move |_, settings| {
+            let clock = Some(settings.clock.clone());
+            settings.store.redis = Some(RedisSettings { timeout: PATIENCE, clock, ..RedisSettings::new(&url) });
+        })
+    }
+
     pub fn adjust(mut self, adjust: impl Fn(usize, &mut Settings) + 'static) -> Self {
         self.adjustments.push(Box::new(adjust));
         self
