@@ -9,8 +9,10 @@ use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 use futures_util::future::join_all;
 use tempfile::TempDir;
 
+use crate::algorithms::limit;
 use crate::binary::{Server, policy_file};
 use crate::support::application::Application;
+use crate::support::balancer::Balancer;
 use crate::support::envoy::{Envoy, EnvoyConfig};
 use crate::support::grpc::{Client, DOMAIN};
 use crate::support::metrics::Scrape;
@@ -39,6 +41,10 @@ const HEALTH_CHECKS: &str = "  - name: edgeward
     health_checks:
     - {grpc_health_check: {}, interval: 0.1s, no_traffic_interval: 0.1s, timeout: 20s, unhealthy_threshold: 1, healthy_threshold: 1}
 ";
+
+fn is_full_size() -> bool {
+    std::env::var("CHAOS").is_ok_and(|length| length == "full")
+}
 
 /// An Envoy that lets no request pass unasked, so that a lost call shows.
 fn strict() -> EnvoyConfig {
@@ -76,8 +82,7 @@ async fn is_locked(client: &Client, account: &str) -> bool {
 
 #[tokio::test]
 async fn a_flood_of_keys_frees_neither_a_locked_account_nor_a_refused_caller() {
-    let is_full_size = std::env::var("CHAOS").is_ok_and(|length| length == "full");
-    let (keys, max_keys): (u32, u32) = if is_full_size { (5_000_000, 100_000) } else { (50_000, 1_000) };
+    let (keys, max_keys): (u32, u32) = if is_full_size() { (5_000_000, 100_000) } else { (50_000, 1_000) };
     let policy = policy_file(POLICY);
     let mut server = Server::spawn(&["--policy", &policy.path, "--max-keys", &max_keys.to_string()], &[]);
     let (client, application) = (server.ready().await, Application::start().await);
@@ -206,4 +211,43 @@ async fn sigkill_keeps_the_locks_that_are_older_than_the_last_interval() {
         }
     };
     under_load(2, round, kills).await;
+}
+
+#[tokio::test]
+async fn a_new_replica_behind_a_tcp_balancer_gets_traffic_and_no_call_fails() {
+    let (policy, application) = (policy_file(POLICY), Application::start().await);
+    let age = if is_full_size() { "5s" } else { "1s" };
+    let [mut old, mut new] =
+        [(); 2].map(|()| Server::spawn(&["--policy", &policy.path, "--max-connection-age", age], &[]));
+    old.ready().await;
+    new.ready().await;
+    let balancer = Balancer::start(old.grpc.address()).await;
+    let proxy = Envoy::start(strict(), &[balancer.address], application.address).await;
+
+    let round = async |_| assert_eq!(Request::get("/page").send(proxy.address()).await.status, 200);
+    let scale_up = async {
+        eventually("the first has traffic", async || metric(&old, "edgeward_calls_total").await > 0).await;
+        balancer.add(new.grpc.address());
+        let started = Instant::now();
+        eventually("the new one has traffic", async || metric(&new, "edgeward_calls_total").await > 0).await;
+        println!("connection age {age}: a new replica has traffic after {:.1?}", started.elapsed());
+    };
+    let rounds = under_load(4, round, scale_up).await;
+    assert_eq!(metric(&old, "edgeward_calls_total").await + metric(&new, "edgeward_calls_total").await, rounds);
+}
+
+#[tokio::test]
+async fn calls_in_flight_outlive_the_age_of_their_connection() {
+    // Callers wait in this queue, so each connection grows old with calls on it.
+    let policy = policy_file(&limit("rate: 10/s, algorithm: token_bucket, burst: 1, queue: 10"));
+    let mut server = Server::spawn(&["--policy", &policy.path, "--max-connection-age", "1s"], &[]);
+    server.ready().await;
+    let (balancer, application) = (Balancer::start(server.grpc.address()).await, Application::start().await);
+    let proxy = Envoy::start(strict(), &[balancer.address], application.address).await;
+
+    let round = async |_| assert_eq!(Request::get("/page").send(proxy.address()).await.status, 200);
+    let rounds =
+        under_load(4, round, eventually("five connections have ended", async || balancer.sent_away() >= 5)).await;
+    assert_eq!(metric(&server, "edgeward_calls_total").await, rounds);
+    assert!(!server.process.output().contains("panicked"));
 }

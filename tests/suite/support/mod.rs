@@ -4,6 +4,7 @@
 
 pub mod ads;
 pub mod application;
+pub mod balancer;
 pub mod browser;
 pub mod envoy;
 pub mod grpc;
