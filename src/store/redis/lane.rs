@@ -19,13 +19,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::Shard;
 use super::connection::{Connection, within};
+use super::room::{MOST_SEATS, Room, Seat};
 use super::route::Route;
 use super::wire::{Batch, Reply};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::store::{Outcomes, Step};
 use crate::telemetry::catalog;
 
-const QUEUE_LENGTH: usize = 16_384;
 /// Bounds how long one script call keeps Redis to itself.
 const BATCH_STEPS: usize = 512;
 /// A second batch hides the round trip. More would only make each smaller.
@@ -42,6 +42,7 @@ pub struct Job {
     pub redirects: u8,
     deadline: Instant,
     reply: oneshot::Sender<(Outcomes, Millis)>,
+    _seat: Seat,
 }
 
 /// A transaction on its way. Dropping this does not call it back.
@@ -61,6 +62,7 @@ impl Pending {
 
 pub struct Lane {
     jobs: mpsc::Sender<Job>,
+    room: Room,
     is_up: Arc<AtomicBool>,
     first_error: Option<oneshot::Receiver<Option<Error>>>,
     _driver: AbortOnDropHandle<()>,
@@ -69,11 +71,17 @@ pub struct Lane {
 impl Lane {
     /// Jobs queue until the first try to connect has ended.
     pub fn start(route: Route) -> Self {
-        let ((jobs, queue), (tried, first_error)) = (mpsc::channel(QUEUE_LENGTH), oneshot::channel());
+        let ((jobs, queue), (tried, first_error)) = (mpsc::channel(MOST_SEATS), oneshot::channel());
         let is_up = Arc::new(AtomicBool::new(true));
         let latency = route.deployment.metrics.histogram(&catalog::REDIS_DURATION, &[]);
         let driver = tokio::spawn(Driver { route, is_up: is_up.clone(), latency }.run(queue, tried));
-        Self { jobs, is_up, first_error: Some(first_error), _driver: AbortOnDropHandle::new(driver) }
+        Self {
+            jobs,
+            room: Room::default(),
+            is_up,
+            first_error: Some(first_error),
+            _driver: AbortOnDropHandle::new(driver),
+        }
     }
 
     /// The error of the first try to connect, after which the lane goes on trying.
@@ -87,8 +95,9 @@ impl Lane {
     }
 
     pub fn send(&self, steps: Vec<Step>, deadline: Instant) -> Pending {
+        let Some(_seat) = self.room.seat(&steps) else { return Pending::unsent() };
         let (reply, receiver) = oneshot::channel();
-        let is_sent = self.enqueue(Job { steps, is_asked: false, redirects: 0, deadline, reply });
+        let is_sent = self.enqueue(Job { steps, is_asked: false, redirects: 0, deadline, reply, _seat });
         Pending(is_sent.then_some((receiver, deadline)))
     }
 

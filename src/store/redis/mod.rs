@@ -5,6 +5,7 @@ mod connection;
 mod dialer;
 mod health;
 mod lane;
+mod room;
 mod roster;
 mod route;
 mod sentinel;
