@@ -1,5 +1,7 @@
-# Envoy in front of an unmodified application, wired for edgeward's built-in policy.
-# Listener 10000, edgeward 8081, application 3000. Needs Envoy 1.36 or later, for flush_timeout.
+# Every layer, for the demo application. Its token key is public, and protects nothing.
+# envoy/generate.sh writes this file from envoy/policies/every-layer.yaml.
+# Printed by `edgeward envoy` for the domain edge. Needs Envoy 1.36 or later.
+# Print it again when the policy gains a fact, a label, a defended path, a queue or a kind of rule.
 node: {id: edge-1, cluster: edge}
 static_resources:
   listeners:
@@ -16,15 +18,16 @@ static_resources:
           normalize_path: true
           merge_slashes: true
           path_with_escaped_slashes_action: REJECT_REQUEST
-          # A rate limit reply cannot choose its status: this turns a block into 403.
           local_reply_config:
             mappers:
-            - filter: {metadata_filter: {match_if_key_not_found: false, matcher: {filter: envoy.filters.http.ratelimit, path: [{key: blocked}], value: {bool_match: true}}}}
-              status_code: 403
-          # Heartbeats for open leases.
+            - status_code: 403 # for a block: a rate limit reply cannot choose its status
+              filter:
+                metadata_filter:
+                  match_if_key_not_found: false
+                  matcher: {filter: envoy.filters.http.ratelimit, path: [{key: blocked}], value: {bool_match: true}}
           access_log_options: {access_log_flush_interval: 10s}
           access_log:
-          - name: envoy.access_loggers.http_grpc
+          - name: envoy.access_loggers.http_grpc # heartbeats for open leases
             filter:
               metadata_filter:
                 match_if_key_not_found: false
@@ -36,103 +39,11 @@ static_resources:
             virtual_hosts:
             - name: app
               domains: ["*"]
-              typed_per_filter_config:
-                envoy.filters.http.ratelimit:
-                  "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
-                  rate_limits:
-                  # Every request: the facts. The service picks the rules.
-                  - actions:
-                    - generic_key: {descriptor_key: edgeward, descriptor_value: request}
-                    - remote_address: {}
-                    - request_headers: {descriptor_key: method, header_name: ":method"}
-                    - request_headers: {descriptor_key: path, header_name: ":path"}
-                    - request_headers: {descriptor_key: host, header_name: ":authority", skip_if_absent: true}
-                    - request_headers: {descriptor_key: upgrade, header_name: upgrade, skip_if_absent: true}
-                    # So that a browser gets a page, and a page from `allow_origins` can read its refusal.
-                    - request_headers: {descriptor_key: accept, header_name: accept, skip_if_absent: true}
-                    - request_headers: {descriptor_key: origin, header_name: origin, skip_if_absent: true}
-                    - metadata:
-                        descriptor_key: label
-                        source: ROUTE_ENTRY
-                        skip_if_absent: true
-                        metadata_key: {key: edgeward, path: [{key: label}]}
-                    # The claim must be unique and not the user's to change: a display name is neither.
-                    - metadata:
-                        descriptor_key: identity
-                        skip_if_absent: true
-                        metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: unique_name}]}
-                    - metadata:
-                        descriptor_key: subject
-                        skip_if_absent: true
-                        metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: sub}]}
-                    - metadata:
-                        descriptor_key: issuer
-                        skip_if_absent: true
-                        metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: iss}]}
-                    - metadata:
-                        descriptor_key: plan
-                        skip_if_absent: true
-                        metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: plan}]}
-                    # That a token was sent, never its value. Without one the lookup fails, which
-                    # is the only way for an expression to leave its entry out.
-                    - extension:
-                        name: envoy.rate_limit_descriptors.expr
-                        typed_config:
-                          "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
-                          descriptor_key: bearer
-                          text: >-
-                            {true: 'true'}[request.query.startsWith('access_token=') || request.query.contains('&access_token=')
-                            || request.headers['authorization'].matches('(?i)^bearer[ \t]')]
-                          skip_if_error: true
-                  # Only where ext_authz returned an attempt: how it ended.
-                  - apply_on_stream_done: true
-                    actions:
-                    - generic_key: {descriptor_key: edgeward, descriptor_value: outcome}
-                    - metadata:
-                        descriptor_key: attempt
-                        metadata_key: {key: envoy.filters.http.ext_authz, path: [{key: attempt}]}
-                    - extension:
-                        name: envoy.rate_limit_descriptors.expr
-                        typed_config:
-                          "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
-                          descriptor_key: status
-                          text: response.code
-                          skip_if_error: true
-                    - extension:
-                        name: envoy.rate_limit_descriptors.expr
-                        typed_config:
-                          "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
-                          descriptor_key: details
-                          text: response.code_details
-                          skip_if_error: true
-                    - metadata:
-                        descriptor_key: location
-                        skip_if_absent: true
-                        metadata_key: {key: edgeward, path: [{key: location}]}
-                    - metadata:
-                        descriptor_key: cookies
-                        skip_if_absent: true
-                        metadata_key: {key: edgeward, path: [{key: cookies}]}
-                    - metadata:
-                        descriptor_key: result
-                        skip_if_absent: true
-                        metadata_key: {key: edgeward, path: [{key: result}]}
-                  # Only where the service returned a lease: the stream has closed.
-                  - apply_on_stream_done: true
-                    actions:
-                    - generic_key: {descriptor_key: edgeward, descriptor_value: release}
-                    - metadata:
-                        descriptor_key: lease
-                        metadata_key: {key: envoy.filters.http.ratelimit, path: [{key: lease}]}
-                    - metadata:
-                        descriptor_key: tokens
-                        skip_if_absent: true
-                        metadata_key: {key: edgeward, path: [{key: tokens}]}
               routes:
-              # These catch at least every spelling that edgeward matches. Normalisation has dealt with
+              # The defended paths, in every spelling that edgeward matches. Normalisation has dealt with
               # slashes, dot segments and needless escapes, but `;` can still hide a detour: /auth/x/..;/login.
               # \C is any byte. No upgrades here: they are checked without a body.
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/(login|register|reset-password|challenge)([/;.%]\C*)?'}}
+              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/login(/*|\.\C*|(/\C*)?[;%]\C*)'}}
                 route: &defended_route {cluster: app, flush_timeout: 5s} # a stalled reader cannot hold back the outcome
                 typed_per_filter_config: &defended_filters
                   envoy.filters.http.buffer:
@@ -141,75 +52,168 @@ static_resources:
                   envoy.filters.http.ext_authz:
                     "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
                     check_settings: {context_extensions: {domain: edge}}
-                  envoy.filters.http.lua:
-                    "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.LuaPerRoute
-                    name: cookie-names
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/oauth2(\C*[;%]\C*)?/callback([/;.%]\C*)?'}}
+                  envoy.filters.http.lua: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, config: {}}
+              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/reset\-password(/*|\.\C*|(/\C*)?[;%]\C*)'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/challenge(/*|\.\C*|(/\C*)?[;%]\C*)'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/oauth2(\C*[;%]\C*)?/callbac(k|%e2%84%aa)(/*|\.\C*|(/\C*)?[;%]\C*)'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/register(/*|\.\C*|(/\C*)?[;%]\C*)'}}
                 route: *defended_route
                 typed_per_filter_config: *defended_filters
               # A label that adds a limit is matched loosely, and one that lifts limits strictly.
+              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/ws([/;.%]\C*)?'}}
+                metadata: {filter_metadata: {edgeward: {label: sockets}}}
+                route: {cluster: app, upgrade_configs: [{upgrade_type: websocket}]}
+              # Whoever reaches this route escapes limits: keep it off a public listener.
+              - match: {safe_regex: {regex: '/internal(/.*)?'}}
+                metadata: {filter_metadata: {edgeward: {label: internal}}}
+                route: {cluster: app}
+              # Whoever reaches this route escapes limits: keep it off a public listener.
+              - match: {safe_regex: {regex: '/demo\.Inventory(/.*)?'}}
+                metadata: {filter_metadata: {edgeward: {label: grpc}}}
+                route: {cluster: app}
               - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/api(\C*[;%]\C*)?/reports([/;.%]\C*)?'}}
                 metadata: {filter_metadata: {edgeward: {label: per-user}}}
                 route: {cluster: app}
               - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/api(\C*[;%]\C*)?/export([/;.%]\C*)?'}}
                 metadata: {filter_metadata: {edgeward: {label: costly}}}
                 route: {cluster: app}
-              # The label exempts whoever reaches the route: a deployment keeps it off the public listener.
-              - match: {path_separated_prefix: /internal}
-                metadata: {filter_metadata: {edgeward: {label: internal}}}
-                route: {cluster: app}
-              - match: {path_separated_prefix: /demo.Inventory}
-                metadata: {filter_metadata: {edgeward: {label: grpc}}}
-                route: {cluster: app}
-              - match: {path_separated_prefix: /ws}
-                metadata: {filter_metadata: {edgeward: {label: sockets}}}
-                route:
-                  cluster: app
-                  upgrade_configs: [{upgrade_type: websocket}]
-                  max_stream_duration: {max_stream_duration: 3600s}
-              - match: {path_separated_prefix: /hubs}
+              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/hubs([/;.%]\C*)?'}}
                 route: {cluster: app, upgrade_configs: [{upgrade_type: websocket}]}
               - match: {prefix: /}
                 route: {cluster: app}
           http_filters:
           - name: envoy.filters.http.buffer # a prompt 413; without it a large login body hangs
-            disabled: true
-            typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer, max_request_bytes: 16384}
-          - name: envoy.filters.http.jwt_authn
+            disabled: true # the defended routes switch it on
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+              max_request_bytes: 16384
+          - name: envoy.filters.http.jwt_authn # before the limits, or every caller is anonymous
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication
               providers:
                 app:
-                  issuer: lab
-                  forward: true
                   from_headers: [{name: authorization, value_prefix: " "}] # any spelling of Bearer
-                  payload_in_metadata: jwt
-                  # A throw-away test key: a deployment uses remote_jwks.
-                  local_jwks: {inline_string: '{"keys":[{"kty":"oct","alg":"HS256","k":"bGFiLW9ubHkta2V5LTAxMjM0NTY3ODlhYmNkZWYwMTIzNDU2Nzg5"}]}'}
-                app-query: # its own provider, so that a bad token here cannot void the header's
                   issuer: lab
                   forward: true
-                  from_params: [access_token]
                   payload_in_metadata: jwt
-                  local_jwks: {inline_string: '{"keys":[{"kty":"oct","alg":"HS256","k":"bGFiLW9ubHkta2V5LTAxMjM0NTY3ODlhYmNkZWYwMTIzNDU2Nzg5"}]}'}
+                  local_jwks: {inline_string: '{"keys":[{"alg":"HS256","k":"bGFiLW9ubHkta2V5LTAxMjM0NTY3ODlhYmNkZWYwMTIzNDU2Nzg5","kty":"oct"}]}'}
+                app-query: # its own provider, so that a bad token here cannot void the header's
+                  from_params: [access_token]
+                  issuer: lab
+                  forward: true
+                  payload_in_metadata: jwt
+                  local_jwks: {inline_string: '{"keys":[{"alg":"HS256","k":"bGFiLW9ubHkta2V5LTAxMjM0NTY3ODlhYmNkZWYwMTIzNDU2Nzg5","kty":"oct"}]}'}
               rules:
               # A bad token counts as anonymous; the application rejects it.
               - match: {prefix: /}
                 requires: {requires_any: {requirements: [{provider_name: app}, {provider_name: app-query}, {allow_missing_or_failed: {}}]}}
-          - name: envoy.filters.http.ratelimit
+          - name: envoy.filters.http.ratelimit # limits, ceilings and blocks
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
               domain: edge
-              # What `edgeward check` says the built-in queue needs; 0.25s is enough without one.
-              # It is also the deadline of the outcome and release calls.
+              # Time for Redis and for the longest queue. It is also the deadline of the outcome and release calls.
               timeout: 1.5s
               failure_mode_deny: false
               rate_limited_as_resource_exhausted: true
               rate_limit_service:
                 transport_api_version: V3
                 grpc_service: {envoy_grpc: {cluster_name: edgeward}}
-          - name: envoy.filters.http.ext_authz
-            disabled: true # switched on by the routes above
+              rate_limits:
+              # Every request: the facts. The service picks the rules.
+              - actions:
+                - generic_key: {descriptor_key: edgeward, descriptor_value: request}
+                - remote_address: {}
+                - request_headers: {descriptor_key: method, header_name: ":method"}
+                - request_headers: {descriptor_key: path, header_name: ":path"}
+                - request_headers: {descriptor_key: host, header_name: ":authority", skip_if_absent: true}
+                - request_headers: {descriptor_key: upgrade, header_name: upgrade, skip_if_absent: true}
+                # So that a browser gets a page.
+                - request_headers: {descriptor_key: accept, header_name: accept, skip_if_absent: true}
+                # So that a page from `allow_origins` can read its refusal.
+                - request_headers: {descriptor_key: origin, header_name: origin, skip_if_absent: true}
+                - metadata:
+                    descriptor_key: label
+                    skip_if_absent: true
+                    metadata_key: {key: edgeward, path: [{key: label}]}
+                    source: ROUTE_ENTRY
+                - metadata:
+                    descriptor_key: identity
+                    skip_if_absent: true
+                    metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: unique_name}]}
+                - metadata:
+                    descriptor_key: plan
+                    skip_if_absent: true
+                    metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: plan}]}
+                - metadata:
+                    descriptor_key: subject
+                    skip_if_absent: true
+                    metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: sub}]}
+                - metadata:
+                    descriptor_key: issuer
+                    skip_if_absent: true
+                    metadata_key: {key: envoy.filters.http.jwt_authn, path: [{key: jwt}, {key: iss}]}
+                # That a token was sent, never its value. Without one the lookup fails, and the entry is left out.
+                - extension:
+                    name: envoy.rate_limit_descriptors.expr
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
+                      descriptor_key: bearer
+                      text: >-
+                        {true: 'true'}[request.query.startsWith('access_token=') || request.query.contains('&access_token=')
+                        || request.headers['authorization'].matches('(?i)^bearer[ \t]')]
+                      skip_if_error: true
+              # Only where ext_authz returned an attempt: how it ended.
+              - apply_on_stream_done: true
+                actions:
+                - generic_key: {descriptor_key: edgeward, descriptor_value: outcome}
+                - metadata:
+                    descriptor_key: attempt
+                    metadata_key: {key: envoy.filters.http.ext_authz, path: [{key: attempt}]}
+                - extension:
+                    name: envoy.rate_limit_descriptors.expr
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
+                      descriptor_key: status
+                      text: response.code
+                      skip_if_error: true
+                - extension:
+                    name: envoy.rate_limit_descriptors.expr
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
+                      descriptor_key: details
+                      text: response.code_details
+                      skip_if_error: true
+                - metadata:
+                    descriptor_key: location
+                    skip_if_absent: true
+                    metadata_key: {key: edgeward, path: [{key: location}]}
+                - metadata:
+                    descriptor_key: cookies
+                    skip_if_absent: true
+                    metadata_key: {key: edgeward, path: [{key: cookies}]}
+                - metadata:
+                    descriptor_key: result
+                    skip_if_absent: true
+                    metadata_key: {key: edgeward, path: [{key: result}]}
+              # Only where the service returned a lease: the stream has closed.
+              - apply_on_stream_done: true
+                actions:
+                - generic_key: {descriptor_key: edgeward, descriptor_value: release}
+                - metadata:
+                    descriptor_key: lease
+                    metadata_key: {key: envoy.filters.http.ratelimit, path: [{key: lease}]}
+                - metadata:
+                    descriptor_key: tokens
+                    skip_if_absent: true
+                    metadata_key: {key: edgeward.facts, path: [{key: tokens}]}
+          - name: envoy.filters.http.ext_authz # logins and sign-ups
+            disabled: true # the defended routes switch it on
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
               transport_api_version: V3
@@ -222,63 +226,60 @@ static_resources:
               # Envoy may still send a cut body; edgeward refuses it.
               with_request_body: {max_request_bytes: 16384, allow_partial_message: false, pack_as_bytes: true}
               encode_raw_headers: true # else an invalid byte in an account's name arrives as `!`
-          - name: envoy.filters.http.header_to_metadata
+          - name: envoy.filters.http.header_to_metadata # a descriptor cannot read the response's headers
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config
               response_rules:
               - header: location
                 on_header_present: {metadata_namespace: edgeward, key: location, type: STRING}
+              - header: x-tokens-used
+                on_header_present: {metadata_namespace: edgeward.facts, key: tokens, type: STRING}
               - header: x-edgeward-result
                 on_header_present: {metadata_namespace: edgeward, key: result, type: STRING}
                 remove: true
-              - header: x-tokens-used
-                on_header_present: {metadata_namespace: edgeward, key: tokens, type: STRING}
-          # header_to_metadata joins Set-Cookie headers with commas, which values and dates hold too.
-          - name: envoy.filters.http.lua
-            disabled: true # switched on by the routes above
+          - name: envoy.filters.http.lua # header_to_metadata joins Set-Cookie headers with commas, which values hold too
+            disabled: true # the defended routes switch it on
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
-              source_codes:
-                cookie-names:
-                  inline_string: |
-                    local function expired(attributes)
-                      local max_age = attributes:match(";%s*max%-age%s*=%s*(%-?%d+)")
-                      if max_age and tonumber(max_age) <= 0 then return true end
-                      local date = attributes:match(";%s*expires%s*=([^;]*)") or ""
-                      local year = tonumber(date:match("%d%d%d%d") or date:match("%d[ -]%a+[ -](%d%d)"))
-                      if not year then return false end
-                      if year < 100 then year = year + (year < 70 and 2000 or 1900) end -- RFC 6265, 5.1.1
-                      return year < os.date("!*t").year
-                    end
+              default_source_code:
+                inline_string: |
+                  local function expired(attributes)
+                    local max_age = attributes:match(";%s*max%-age%s*=%s*(%-?%d+)")
+                    if max_age and tonumber(max_age) <= 0 then return true end
+                    local date = attributes:match(";%s*expires%s*=([^;]*)") or ""
+                    local year = tonumber(date:match("%d%d%d%d") or date:match("%d[ -]%a+[ -](%d%d)"))
+                    if not year then return false end
+                    if year < 100 then year = year + (year < 70 and 2000 or 1900) end -- RFC 6265, 5.1.1
+                    return year < os.date("!*t").year
+                  end
 
-                    -- A cookie that is being deleted must not pass for a new session.
-                    function envoy_on_response(handle)
-                      local headers, live, names = handle:headers(), {}, {}
-                      for i = 0, headers:getNumValues("set-cookie") - 1 do
-                        local name, value, attributes =
-                          headers:getAtIndex("set-cookie", i):match("^([^%s=;,]+)%s*=([^;]*)(.*)")
-                        if name then -- the last header for a name wins, as in a browser
-                          live[name] = value:find('[^%s"]') and not expired(attributes:lower()) or nil
-                        end
+                  -- A cookie that is being deleted must not pass for a new session.
+                  function envoy_on_response(handle)
+                    local headers, live, names = handle:headers(), {}, {}
+                    for i = 0, headers:getNumValues("set-cookie") - 1 do
+                      local name, value, attributes =
+                        headers:getAtIndex("set-cookie", i):match("^([^%s=;,]+)%s*=([^;]*)(.*)")
+                      if name then -- the last header for a name wins, as in a browser
+                        live[name] = value:find('[^%s"]') and not expired(attributes:lower()) or nil
                       end
-                      for name in pairs(live) do names[#names + 1] = name end
-                      if #names == 0 then return end
-                      table.sort(names)
-                      handle:streamInfo():dynamicMetadata():set("edgeward", "cookies", table.concat(names, ","))
                     end
+                    for name in pairs(live) do names[#names + 1] = name end
+                    if #names == 0 then return end
+                    table.sort(names)
+                    handle:streamInfo():dynamicMetadata():set("edgeward", "cookies", table.concat(names, ","))
+                  end
           - name: envoy.filters.http.router
-            typed_config:
-              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}
   clusters:
   - name: edgeward
     connect_timeout: 1s
+    load_assignment:
+      cluster_name: edgeward
+      endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8081}}}}]}]
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
         explicit_http_config: {http2_protocol_options: {}}
-    load_assignment:
-      cluster_name: edgeward
-      endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8081}}}}]}]
   - name: app
     connect_timeout: 1s
     load_assignment:

@@ -33,10 +33,10 @@ def main() -> None:
     args = parser.parse_args()
 
     ports = stack.Ports()
-    flags = ["--policy", args.policy] if args.policy else []
     site, metrics = f"http://127.0.0.1:{ports.envoy}", f"http://127.0.0.1:{ports.http}/metrics"
     try:
-        with stack.running(args.edgeward, args.envoy, ports, quiet=False, serve_flags=flags) as up:
+        servers = stack.running(args.edgeward, args.envoy, ports, quiet=False, policy=args.policy)
+        with servers as up:
             print(THINGS_TO_TRY.format(site=site, metrics=metrics), flush=True)
             while True:
                 time.sleep(0.5)

@@ -3,7 +3,6 @@
 import argparse
 import os
 import random
-import re
 import shutil
 import signal
 import socket
@@ -11,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
@@ -31,7 +30,7 @@ class StackError(Exception):
 
 
 class Ports(NamedTuple):
-    """The defaults are those of envoy.yaml."""
+    """The defaults are those of `edgeward serve` and `edgeward envoy`."""
 
     envoy: int = 10000
     grpc: int = 8081
@@ -86,7 +85,7 @@ def free_ports() -> Ports:
 
 @contextmanager
 def running(
-    edgeward: str, envoy: str, ports: Ports, *, quiet: bool, serve_flags: Sequence[str] = ()
+    edgeward: str, envoy: str, ports: Ports, *, quiet: bool, policy: str | None = None
 ) -> Iterator[list[Server]]:
     """Yields once all three answer. With `quiet`, a server's output is shown only if it fails."""
     _require_free(ports)
@@ -109,11 +108,11 @@ def running(
             return server
 
         config = folder / "envoy.yaml"
-        config.write_text(_envoy_config(ports))
+        config.write_text(_envoy_config(edgeward, policy, ports))
         app = [sys.executable, str(ROOT / "envoy/demo/app.py"), "--port", str(ports.app)]
         app += ["--altcha-dir", str(ROOT / ".tools/altcha")]
         serve = [edgeward, "serve", "--listen", f"{LOOPBACK}:{ports.grpc}"]
-        serve += ["--http", f"{LOOPBACK}:{ports.http}", *serve_flags]
+        serve += ["--http", f"{LOOPBACK}:{ports.http}", *(["--policy", policy] if policy else [])]
         proxy = [envoy, "--config-path", str(config), "--log-level", "error"]
         proxy += ["--concurrency", "1", "--disable-hot-restart"]
         yield [
@@ -138,7 +137,16 @@ def _require_free(ports: Ports) -> None:
             raise StackError(message)
 
 
-def _envoy_config(ports: Ports) -> str:
-    moved = dict(zip(Ports(), ports, strict=True))
-    template = (ROOT / "envoy/envoy.yaml").read_text()
-    return re.sub(r"(?<=port_value: )\d+", lambda port: str(moved[int(port[0])]), template)
+def _envoy_config(edgeward: str, policy: str | None, ports: Ports) -> str:
+    program = Path(shutil.which(edgeward) or edgeward).resolve()
+    command = [str(program), "envoy", *(ROOT / "envoy/demo/flags.txt").read_text().split()]
+    command += [f"--listen={LOOPBACK}:{ports.envoy}", f"--service={LOOPBACK}:{ports.grpc}"]
+    command += [f"--upstream={LOOPBACK}:{ports.app}"]
+    if policy:
+        command += ["--policy", str(Path(policy).resolve())]
+    try:
+        return subprocess.check_output(command, cwd=ROOT, text=True)
+    except OSError as error:
+        raise StackError(f"cannot run edgeward ({edgeward}): {error.strerror}") from error
+    except subprocess.CalledProcessError as error:
+        raise StackError("edgeward could not generate Envoy's configuration") from error

@@ -6,7 +6,7 @@ import hmac
 import json
 import time
 
-# The throw-away key of envoy.yaml. It is public, so it protects nothing.
+# The throw-away key of jwks.json. It is public, so it protects nothing.
 KEY = b"lab-only-key-0123456789abcdef0123456789"
 LIFETIME_SECONDS = 3600
 

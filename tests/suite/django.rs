@@ -61,7 +61,7 @@ impl Django {
         server.wait_until_listening(port.address()).await;
 
         let service = Service::start(StoreKind::Memory, PRESET).await;
-        let envoy = Envoy::start(config_as_the_preset_says(), &service.grpc_addresses(), port.address()).await;
+        let envoy = Envoy::start(EnvoyConfig::generated(PRESET, &[]), &service.grpc_addresses(), port.address()).await;
         Self { envoy, service, _server: (server, port, folder) }
     }
 
@@ -81,12 +81,6 @@ impl Django {
         let of = async |result| self.outcomes(&[("result", result)]).await;
         [of("success").await, of("failure").await, of("neutral").await]
     }
-}
-
-fn config_as_the_preset_says() -> EnvoyConfig {
-    let script = PRESET.split_once("sed 's#").expect("the preset names its change to Envoy").1;
-    let mut parts = script.split('#');
-    EnvoyConfig::default().edit(parts.next().unwrap(), parts.next().unwrap())
 }
 
 struct Visitor<'a> {

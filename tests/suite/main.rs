@@ -20,6 +20,7 @@ mod examples;
 mod facts;
 mod fallback;
 mod gateway;
+mod generated;
 mod lockout;
 mod matching;
 mod parity;

@@ -1,6 +1,5 @@
 # Django's own login views, unchanged: django.contrib.auth under /accounts/, and the admin site.
-# Envoy must send these paths to ext_authz. This makes the shipped configuration do so:
-#   sed 's#?/auth(#?/(accounts|admin)(#' envoy/envoy.yaml > django-envoy.yaml
+# `edgeward envoy --policy FILE` prints the Envoy configuration for it.
 # A locked user gets a page that says how long to wait. For a page of your own, add
 # `refuse: {redirect: "/locked/?seconds={retry_after}"}` to the first login rule.
 domain: edge

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::process::{Port, Process};
+use super::process::{Port, Process, edgeward};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -23,12 +23,16 @@ impl Default for EnvoyConfig {
 impl EnvoyConfig {
     /// A file of `envoy/`, with deadlines so long that a busy machine cannot make Envoy fail open.
     pub fn shipped(name: &str) -> Self {
-        let text = fs::read_to_string(Path::new(ROOT).join("envoy").join(name)).unwrap();
-        let short = [" timeout: 0.25s", " timeout: 1.5s", " timeout: 2s", " connect_timeout: 1s"];
-        let lengthen = |text: String, setting: &&str| {
-            text.replace(setting, &format!("{}: 20s", setting.split_once(':').unwrap().0))
-        };
-        Self(short.iter().fold(text, lengthen))
+        Self::written(fs::read_to_string(Path::new(ROOT).join("envoy").join(name)).unwrap())
+    }
+
+    /// What `edgeward envoy` prints, with the same deadlines.
+    pub fn generated(policy: &str, flags: &[&str]) -> Self {
+        Self::written(generate("envoy", policy, flags))
+    }
+
+    pub fn written(text: String) -> Self {
+        Self(with_long_deadlines(text))
     }
 
     /// Replaces every `old`, of which there must be one.
@@ -47,6 +51,23 @@ impl EnvoyConfig {
             .edit("port_value: 3000}", &format!("port_value: {}}}", application.port()))
             .0
     }
+}
+
+pub fn with_long_deadlines(text: String) -> String {
+    let short = [" timeout: 0.25s", " timeout: 1.5s", " timeout: 2s", " connect_timeout: 1s"];
+    short
+        .iter()
+        .fold(text, |text, setting| text.replace(setting, &format!("{}: 20s", setting.split_once(':').unwrap().0)))
+}
+
+/// The output of `edgeward envoy`, `istio` or `envoy-gateway`.
+pub fn generate(command: &str, policy: &str, flags: &[&str]) -> String {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("policy.yaml");
+    fs::write(&path, policy).unwrap();
+    let output = edgeward(&[command, "--policy"]).arg(path).args(flags).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 pub struct Envoy {
