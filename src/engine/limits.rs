@@ -39,7 +39,7 @@ impl Engine {
             _ = tokio::time::timeout_at(call.deadline.for_store(), report).await;
         }
 
-        let active = self.active.load_full();
+        let active = self.active.load();
         let settings = &self.descriptors.settings;
         decision.metadata = settings.dynamic_metadata.then(Default::default);
         let Some(domain) = active.policy.domain(call.domain) else {
@@ -54,6 +54,7 @@ impl Engine {
             return Ok(decision);
         };
         let (layers, mut plan) = (&domain.layers, Plan::default());
+        plan.steps.reserve_exact(call.descriptors.len());
         for (index, request) in &requests {
             let hits = call.descriptors[*index].hits;
             if let Err(refusal) = self.plan_layers(&active, layers, (*index, request, hits), &mut plan) {
@@ -62,7 +63,8 @@ impl Engine {
                 return Ok(decision);
             }
         }
-        let tree_plan = self.plan_tree(domain, call, &mut plan.steps);
+        let is_all_facts = requests.len() == call.descriptors.len();
+        let tree_plan = if is_all_facts { Default::default() } else { self.plan_tree(domain, call, &mut plan.steps) };
         let unclaimed = self.unclaimed(&plan.steps);
         let executed = match (0..plan.sources.len()).any(|index| queue_length(&plan, index) > 0) {
             true => Box::pin(self.execute_in_turn(&plan, call.deadline)).await,
@@ -173,13 +175,14 @@ impl Engine {
 
         enforced().for_each(|row| decision.statuses[row.descriptor].is_over |= row.outcome.verdict.refuses());
         let counted = || enforced().filter_map(|row| Some((row.tightness()?, row)));
+        let mut of_all = None;
         for (index, _) in requests {
             let tightest =
                 counted().filter(|(_, row)| row.descriptor == *index).max_by_key(|(tightness, _)| *tightness);
             decision.statuses[*index].standing = tightest.and_then(|(_, row)| row.standing());
+            of_all = of_all.max(tightest.map(|(tightness, _)| (tightness, *index)));
         }
-        let tightest = counted().max_by_key(|(tightness, _)| *tightness);
-        if let Some(standing) = tightest.and_then(|(_, row)| decision.statuses[row.descriptor].standing.as_ref()) {
+        if let Some(standing) = of_all.and_then(|(_, index)| decision.statuses[index].standing.as_ref()) {
             decision.headers = standing_headers(layers.headers, standing);
         }
         if let Some((refusal, descriptor)) = refusal

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitResponse;
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::Code;
+use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
 use super::calls::CallMetrics;
@@ -46,12 +48,13 @@ impl JsonApi {
 
     pub async fn call(&self, body: &[u8]) -> Result<JsonReply, JsonError> {
         let mut json = serde_json::Deserializer::from_slice(body);
-        let request = DynamicMessage::deserialize(self.request.clone(), &mut json)?.transcode_to()?;
+        let request = DynamicMessage::deserialize(self.request.clone(), &mut json)?.encode_to_vec();
         json.end()?;
-        let response = self.api.answer(&request, Deadline::after(None)).await;
-        let response = response.map_err(|status| JsonError::Call(status.message().to_owned()))?;
-        let mut message = DynamicMessage::new(self.response.clone());
-        message.transcode_from(&response)?;
+        let mut reply = Vec::new();
+        let answered = self.api.answer(&request, Deadline::after(None), &mut reply).await;
+        answered.map_err(|status| JsonError::Call(status.message().to_owned()))?;
+        let response = RateLimitResponse::decode(&reply[..])?;
+        let message = DynamicMessage::decode(self.response.clone(), &reply[..])?;
         Ok(JsonReply { is_over: response.overall_code() == Code::OverLimit, body: serde_json::to_string(&message)? })
     }
 }

@@ -4,6 +4,7 @@ mod access_log;
 mod authz;
 mod bridge;
 mod calls;
+mod codec;
 mod connection;
 mod echo;
 mod json;

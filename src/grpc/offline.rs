@@ -35,8 +35,8 @@ impl Offline {
     }
 
     pub async fn rate_limit(&self, message: &[u8]) -> Option<Vec<u8>> {
-        let reply = self.rate_limit.answer(&Message::decode(message).ok()?, Deadline::after(None)).await;
-        Some(reply.ok()?.encode_to_vec())
+        let mut reply = Vec::new();
+        self.rate_limit.answer(message, Deadline::after(None), &mut reply).await.ok().map(|()| reply)
     }
 
     pub async fn check(&self, message: &[u8]) -> Option<Vec<u8>> {

@@ -3,23 +3,23 @@
 use std::future::poll_fn;
 use std::task::{Context, Waker};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use h2::RecvStream;
 use h2::server::SendResponse;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
-use prost::Message;
 
 use tonic::Status;
 
 use super::calls::deadline_of;
 use super::rate_limit::RateLimitApi;
-use super::wire::ratelimit::RateLimitRequest;
+
 use crate::engine::Deadline;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
+const USUAL_REPLY_BYTES: usize = 192;
 static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
@@ -45,23 +45,21 @@ async fn reply_to(
     deadline: Deadline,
     respond: &mut SendResponse<Bytes>,
 ) -> Result<Bytes, Status> {
-    let malformed = |error| Status::invalid_argument(format!("this is not a RateLimitRequest: {error}"));
-    let request = RateLimitRequest::decode(read_message(body).await?).map_err(malformed)?;
+    let request = read_message(body).await?;
     let has_left = respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
     if has_left || deadline.has_passed() {
         api.shed(&request, deadline);
         return Err(Status::deadline_exceeded("the call's deadline passed before it was read"));
     }
-    let reply = tokio::select! {
+    let mut message = Vec::with_capacity(USUAL_REPLY_BYTES);
+    message.extend_from_slice(&[0; PREFIX_BYTES]);
+    tokio::select! {
         biased;
-        reply = api.answer(&request, deadline) => reply?,
+        answered = api.answer(&request, deadline, &mut message) => answered?,
         _ = poll_fn(|cx| respond.poll_reset(cx)) => return Err(Status::cancelled("the caller has left")),
-    };
-    let length = reply.encoded_len();
-    let mut message = Vec::with_capacity(PREFIX_BYTES + length);
-    message.put_u8(0);
-    message.put_u32(length as u32);
-    reply.encode(&mut message).map_err(|error| Status::internal(error.to_string()))?;
+    }
+    let length = (message.len() - PREFIX_BYTES) as u32;
+    message[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     Ok(message.into())
 }
 

@@ -24,12 +24,18 @@ fn before<'a>(bytes: &'a [u8], stops: &[u8]) -> &'a [u8] {
     &bytes[..bytes.iter().position(|byte| stops.contains(byte)).unwrap_or(bytes.len())]
 }
 
-fn is_resolved(path: &[u8]) -> bool {
-    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !matches!(byte, b'A'..=b'Z' | b'%' | b';' | b'\\');
-    path.starts_with(b"/")
-        && !path.ends_with(b"/")
-        && path.iter().all(is_plain)
-        && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."))
+/// The path, if it needs no work, as most do. One pass tells.
+fn already_resolved(target: &[u8]) -> Option<&[u8]> {
+    let (mut previous, mut length) = (0, 0);
+    for &byte in target {
+        match byte {
+            b'?' | b'#' => break,
+            b'/' | b'.' if previous == b'/' => return None,
+            ..=b' ' | 0x7f.. | b'A'..=b'Z' | b'%' | b';' | b'\\' => return None,
+            _ => (previous, length) = (byte, length + 1),
+        }
+    }
+    (target.starts_with(b"/") && previous != b'/').then(|| &target[..length])
 }
 
 fn decode(segment: &[u8]) -> Vec<u8> {
@@ -61,10 +67,10 @@ fn path_of(target: &[u8]) -> &[u8] {
 
 impl<'a> Path<'a> {
     pub fn new(target: &'a [u8]) -> Self {
-        let spelled = if target.starts_with(b"/") { before(target, b"?#") } else { path_of(target) };
-        if is_resolved(spelled) {
+        if let Some(spelled) = already_resolved(target) {
             return Self { spelled, resolved: spelled.into(), literal: None, trimmed: None };
         }
+        let spelled = if target.starts_with(b"/") { before(target, b"?#") } else { path_of(target) };
         let (mut resolved, mut literal, mut is_ambiguous) = (Vec::new(), Vec::new(), false);
         for raw in spelled.split(|&byte| byte == b'/') {
             let segment = decode(raw);
@@ -131,7 +137,7 @@ pub struct PathPattern {
     /// The segments as the policy spells them.
     spelled: Vec<Segment>,
     and_below: bool,
-    /// The whole segments before the first `*`.
+    /// The whole segments before the first `*`, or before the last if that may take a suffix.
     prefix: Box<[u8]>,
     /// `/login` also matches `/login.json`.
     any_suffix: bool,
@@ -157,8 +163,11 @@ impl PathPattern {
             "has `..`, `\\` or an encoded slash, which servers read in different ways: write the plain path"
         } else {
             let literal = before(path.resolved(), b"*");
-            let whole =
-                if literal == path.resolved() { Some(literal.len()) } else { literal.iter().rposition(|&b| b == b'/') };
+            let whole = if literal == path.resolved() && !any_suffix {
+                Some(literal.len())
+            } else {
+                literal.iter().rposition(|&b| b == b'/')
+            };
             return Ok(Self {
                 text: text.to_owned(),
                 segments: segments(path.resolved()).map(Segment::new).collect(),
@@ -188,9 +197,7 @@ impl PathPattern {
 
     /// What every matching path begins with, segment for segment.
     pub fn prefix(&self) -> &[u8] {
-        let whole =
-            if self.any_suffix { self.prefix.iter().rposition(|&byte| byte == b'/') } else { Some(self.prefix.len()) };
-        &self.prefix[..whole.unwrap_or(0)]
+        &self.prefix
     }
 
     /// Whether any server could read the path as one of these.

@@ -2,6 +2,7 @@
 -- Each algorithm is the twin of the file of the same name under src/limit, which gives the reasons.
 local floor, ceil, min, max, fmod, format = math.floor, math.ceil, math.min, math.max, math.fmod, string.format
 local call, pack, unpack_state = redis.call, cmsgpack.pack, cmsgpack.unpack
+local KEYS, tonumber, type = KEYS, tonumber, type
 
 local PASS, WAIT, NEVER, BUSY, CHALLENGE, UNKNOWN, SKIPPED = 0, 1, 2, 3, 4, 5, 6
 local APPLIED, KNOWN = 8, 16

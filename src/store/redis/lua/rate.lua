@@ -4,7 +4,7 @@ local TAKE, NEED_BALANCE, CHARGE, REFUND = 1, 2, 3, 4
 local MAX_USED, MAX_WAIT, DAY = 2 ^ 35, 2 ^ 42, 86400000
 -- A fixed window is stored as one integer, which Redis keeps in less memory than a string:
 -- the count, followed by the last five digits of the window's number.
-local WINDOWS = 100000
+local WINDOWS, ONE_MORE = 100000, '100000'
 
 local function divide(a, b)
   local rest = fmod(a, b)
@@ -66,6 +66,7 @@ local function read_meter(key, op)
   if not value then return new_meter(op, 0) end
   local number = tonumber(value)
   if not number then return unpack_state(value) end
+  stored[key] = number
   local digits = number % WINDOWS
   local ahead = (digits - op.window) % WINDOWS
   if ahead > 1 then return { FIXED, op.window, 0 } end
@@ -133,14 +134,21 @@ local rate = {}
 function rate.prepare(op, ...)
   op.action, op.cost, op.at, op.algorithm, op.limit, op.period, op.segments, op.capacity = ...
   op.window = window_at(now, op.period)
+  op.window_left = start_of(op.window + 1, op.period) - now
   op.need = op.action == TAKE and op.cost or op.action == NEED_BALANCE and 1
 end
 
+-- Calls to functions are most of a script's time, so the commonest case, a take that fits the
+-- current fixed window, makes none that it can avoid.
 function rate.check(key, op)
   local meter = states[key]
   if not meter then
     meter = read_meter(key, op)
-    age(meter, op)
+    if meter[1] ~= FIXED then age(meter, op) end
+    states[key] = meter
+  end
+  if meter[1] == FIXED and op.algorithm == FIXED and meter[2] == op.window and meter[3] + op.cost < op.capacity then
+    return PASS, meter[3], op.window_left, 0
   end
   if meter[1] ~= op.algorithm or (op.algorithm == SLIDING and #meter ~= op.segments + 2) then
     meter = new_meter(op, used_of(meter))
@@ -159,7 +167,10 @@ end
 
 function rate.apply(key, op, used, wait)
   local meter = states[key]
-  if op.action == REFUND then
+  if op.action == TAKE and meter[1] == FIXED and meter[2] == op.window and meter[3] + op.cost < MAX_USED then
+    meter[3] = meter[3] + op.cost
+    return used, op.window_left, wait
+  elseif op.action == REFUND then
     give_back(meter, op)
   else
     local place = meter[1] == BUCKET and 2 or #meter
@@ -173,10 +184,11 @@ function rate.write(key)
   if meter[1] ~= FIXED then
     return call('SET', KEYS[key], pack(meter), 'PX', integer(lifetimes[key] + grace))
   end
-  local number, before = meter[3] * WINDOWS + meter[2] % WINDOWS, tonumber(stored[key])
-  if number == before then return end
-  if before and (number - before) % WINDOWS == 0 then
-    return call('SET', KEYS[key], integer(number), 'KEEPTTL')
+  local number, before = meter[3] * WINDOWS + meter[2] % WINDOWS, stored[key]
+  local change = type(before) == 'number' and number - before
+  if change == 0 then return end
+  if change and change % WINDOWS == 0 then
+    return call('INCRBY', KEYS[key], change == WINDOWS and ONE_MORE or integer(change))
   end
   call('SET', KEYS[key], integer(number), 'PX', integer(lifetimes[key] + grace))
 end
