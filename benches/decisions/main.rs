@@ -1,0 +1,114 @@
+//! `make bench`: what a decision costs in edgeward, in its peers, and in a server that does nothing.
+//!
+//! Linux only. The server runs on the first core; this driver, Redis and Envoy's client on the second.
+
+mod chart;
+mod cpu;
+mod driver;
+mod engine;
+mod floor;
+mod latency;
+mod memory;
+mod process;
+mod proxied;
+mod server;
+mod work;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::server::Product;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Cpu,
+    Rules,
+    Latency,
+    Memory,
+    Envoy,
+    Engine,
+}
+
+#[derive(Parser)]
+pub struct Options {
+    /// Parts to run [default: all]
+    parts: Vec<Part>,
+    /// A limitador-server binary to compare with
+    #[arg(long)]
+    limitador: Option<PathBuf>,
+    /// An envoyproxy/ratelimit binary to compare with
+    #[arg(long)]
+    ratelimit: Option<PathBuf>,
+    /// The length of one measurement
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// Measurements of each case, taken in turns; the median counts
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// Only the cases whose name contains this
+    #[arg(long, default_value = "")]
+    only: String,
+    /// Where to draw the chart
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    serve_floor: Option<SocketAddr>,
+    /// cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Options {
+    fn time(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+
+    /// edgeward and the peers that can count in this store.
+    fn products(&self, on_redis: bool) -> Vec<Product> {
+        let reference = self.ratelimit.clone().filter(|_| on_redis).map(Product::Reference);
+        [Product::Edgeward].into_iter().chain(self.limitador.clone().map(Product::Limitador)).chain(reference).collect()
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(address) = options.serve_floor {
+        return floor::serve(address);
+    }
+    let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
+    if wants(Part::Engine) {
+        engine::run(&options)?;
+    }
+    process::pin_self(process::DRIVER_CORE)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        if wants(Part::Cpu) {
+            cpu::against_peers(&options).await?;
+        }
+        if wants(Part::Rules) {
+            cpu::by_policy(&options).await?;
+        }
+        if wants(Part::Latency) {
+            latency::run(&options).await?;
+        }
+        if wants(Part::Memory) {
+            memory::run(&options).await?;
+        }
+        if wants(Part::Envoy) {
+            proxied::run(&options).await?;
+        }
+        Ok(())
+    })
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn print_head(title: &str, columns: &[&str]) {
+    println!("\n## {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}

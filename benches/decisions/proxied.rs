@@ -1,0 +1,99 @@
+//! Requests a second through Envoy, with and without the rate limit filter.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use http::Request;
+use serde_json::{Value, json};
+
+use crate::driver::{Client, IN_FLIGHT, Until, closed_loop};
+use crate::process::{DRIVER_CORE, Process, free_address, pinned};
+use crate::server::{Product, Server};
+use crate::work::{KEYS, Work};
+use crate::{Options, median, print_head};
+
+const TYPES: &str = "type.googleapis.com/envoy.extensions";
+
+fn socket(address: SocketAddr) -> Value {
+    json!({"socket_address": {"address": "127.0.0.1", "port_value": address.port()}})
+}
+
+fn listener(address: SocketAddr, route: Value, mut filters: Vec<Value>) -> Value {
+    filters
+        .push(json!({"name": "router", "typed_config": {"@type": format!("{TYPES}.filters.http.router.v3.Router")}}));
+    let manager = json!({
+        "@type": format!("{TYPES}.filters.network.http_connection_manager.v3.HttpConnectionManager"),
+        "stat_prefix": "bench",
+        "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [route]}]},
+        "http_filters": filters,
+    });
+    json!({"address": socket(address), "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}]})
+}
+
+fn cluster(name: &str, address: SocketAddr) -> Value {
+    let endpoints = json!([{"lb_endpoints": [{"endpoint": {"address": socket(address)}}]}]);
+    json!({"name": name, "http2_protocol_options": {}, "load_assignment": {"cluster_name": name, "endpoints": endpoints}})
+}
+
+/// Envoy never limits a direct response, so the application is a second listener of the same Envoy.
+fn configuration(entrance: SocketAddr, application: SocketAddr, limiter: Option<SocketAddr>) -> Value {
+    let filter = json!({"name": "limit", "typed_config": {
+        "@type": format!("{TYPES}.filters.http.ratelimit.v3.RateLimit"),
+        "domain": "edge",
+        "timeout": "10s",
+        "failure_mode_deny": true,
+        "rate_limit_service": {"grpc_service": {"envoy_grpc": {"cluster_name": "limiter"}}},
+    }});
+    let by_user = json!([{"actions": [{"request_headers": {"header_name": "x-user", "descriptor_key": "user"}}]}]);
+    let forward = json!({"match": {"prefix": "/"}, "route": {"cluster": "application", "rate_limits": by_user}});
+    let answer = json!({"match": {"prefix": "/"}, "direct_response": {"status": 200}});
+    let clusters = [Some(cluster("application", application)), limiter.map(|address| cluster("limiter", address))];
+    json!({"static_resources": {
+        "listeners": [listener(entrance, forward, limiter.map(|_| filter).into_iter().collect()), listener(application, answer, vec![])],
+        "clusters": clusters.into_iter().flatten().collect::<Vec<_>>(),
+    }})
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    print_head(
+        "Through Envoy",
+        &["Limiter", "Requests a second", "Envoy's CPU, us", "The limiter's and Redis's CPU, us"],
+    );
+    let cases =
+        [None, Some((Product::Floor, false)), Some((Product::Edgeward, false)), Some((Product::Edgeward, true))];
+    for case in cases {
+        let mut server = None;
+        if let Some((product, on_redis)) = &case {
+            server = Some(Server::start(product, &Work::one_limit(*on_redis)).await?);
+        }
+        let entrance = free_address()?;
+        let configuration = configuration(entrance, free_address()?, server.as_ref().map(|server| server.address));
+        let mut command = pinned(DRIVER_CORE, std::env::var("ENVOY_BIN").unwrap_or("envoy".into()));
+        command.args(["--concurrency", "1", "--disable-hot-restart", "--config-yaml", &configuration.to_string()]);
+        let envoy = Process::listening(&mut command, entrance).await?;
+        let client = Client::connect(entrance).await?;
+        let get = async |turn: usize| {
+            client.send(Request::get("http://bench/").header("x-user", turn % KEYS).body(())?, None).await.map(drop)
+        };
+        closed_loop(IN_FLIGHT, Until::Calls(1_000), get).await?;
+        let limiter_time = || {
+            server.as_ref().map_or(Ok(Default::default()), Server::cpu_times).map(|[service, redis]| service + redis)
+        };
+        let (envoy_before, limiter_before, mut counts) = (envoy.cpu_time()?, limiter_time()?, Vec::new());
+        for _ in 0..options.rounds {
+            counts.push(closed_loop(IN_FLIGHT, Until::Time(options.time()), get).await? as f64);
+        }
+        let total: f64 = counts.iter().sum();
+        if let Some(server) = server.as_ref().filter(|server| server.product == Product::Edgeward) {
+            let calls = server.metric("edgeward_calls_total{api=\"ratelimit\",result=\"admitted\"} ").await?;
+            ensure!(calls as f64 >= total, "Envoy did not ask for every request");
+        }
+        let [envoy_cost, limiter_cost] = [envoy.cpu_time()? - envoy_before, limiter_time()? - limiter_before]
+            .map(|time| time.as_secs_f64() * 1e6 / total);
+        let name = case.map_or("none".into(), |(product, on_redis)| {
+            format!("{}{}", product.name(), if on_redis { " on Redis" } else { "" })
+        });
+        println!("| {name} | {:.0} | {envoy_cost:.0} | {limiter_cost:.1} |", median(counts) / options.seconds);
+    }
+    Ok(())
+}
