@@ -12,7 +12,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Rate limits and login defence for Envoy and Istio.
 #[derive(Parser)]
@@ -38,6 +38,8 @@ enum Command {
     Istio(Box<proxy::Istio>),
     /// Print the resources that a policy needs in Envoy Gateway
     EnvoyGateway(Box<proxy::EnvoyGateway>),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn run() -> ExitCode {
@@ -52,6 +54,7 @@ pub fn run() -> ExitCode {
         Command::Envoy(envoy) => envoy.run(),
         Command::Istio(istio) => istio.run(),
         Command::EnvoyGateway(gateway) => gateway.run(),
+        Command::Completions { shell } => print_completions(shell),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -60,6 +63,13 @@ pub fn run() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics on a failed write, so it gets a buffer.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "edgeward", &mut script);
+    print(&String::from_utf8_lossy(&script))
 }
 
 /// A reader that has gone away, as `head` does, is no error.
