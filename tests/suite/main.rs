@@ -14,6 +14,7 @@ mod chaos_replica;
 mod concurrency;
 mod cost;
 mod defences;
+mod deployment;
 mod descriptors;
 mod django;
 mod examples;

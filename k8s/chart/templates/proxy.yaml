@@ -1,0 +1,1 @@
+{{ .Values.proxy.resources }}
