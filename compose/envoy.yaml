@@ -108,6 +108,7 @@ static_resources:
               status_on_error: {code: ServiceUnavailable}
               # Envoy may still send a cut body; edgeward refuses it.
               with_request_body: {max_request_bytes: 16384, allow_partial_message: false, pack_as_bytes: true}
+              encode_raw_headers: true # else an invalid byte in an account's name arrives as `!`
           - name: envoy.filters.http.header_to_metadata # a descriptor cannot read the response's headers
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config

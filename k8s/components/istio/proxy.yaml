@@ -183,6 +183,7 @@ spec:
               status_on_error: {code: ServiceUnavailable}
               # Envoy may still send a cut body; edgeward refuses it.
               with_request_body: {max_request_bytes: 16384, allow_partial_message: false, pack_as_bytes: true}
+              encode_raw_headers: true # else an invalid byte in an account's name arrives as `!`
           xds_matcher: # skipped unless the path is defended, or has bytes that a regex might misread
             matcher_list:
               matchers:
