@@ -70,7 +70,7 @@ impl Rig {
         // Failing closed turns each late or failed answer into an error that the client sees.
         let mut config = EnvoyConfig::default().edit("failure_mode_deny: false", "failure_mode_deny: true");
         if is_full_length() {
-            config = config.edit(" timeout: 20s # also", " timeout: 0.25s # also");
+            config = config.edit("20s\n              failure_mode_deny", "0.25s\n              failure_mode_deny");
         }
         let (application, addresses) = (Application::start().await, [0, 1].map(|i| replicas[i].grpc.address()));
         let envoy = Envoy::start(config, &addresses, application.address).await;
