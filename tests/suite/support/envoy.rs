@@ -35,6 +35,11 @@ impl EnvoyConfig {
         Self(with_long_deadlines(text))
     }
 
+    /// It must use the same three ports as the shipped ones.
+    pub fn from_text(text: &str) -> Self {
+        Self(text.into())
+    }
+
     /// Replaces every `old`, of which there must be one.
     pub fn edit(self, old: &str, new: &str) -> Self {
         assert!(self.0.contains(old), "the Envoy configuration has no {old:?}");

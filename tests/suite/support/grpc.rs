@@ -1,8 +1,10 @@
 //! Calls as Envoy makes them, built on Envoy's own definitions and none of edgeward's.
 
 use std::collections::HashMap;
+use std::future::{Ready, ready};
 use std::net::SocketAddr;
 use std::ops::Deref;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use envoy_types::pb::envoy::config::core::v3::HeaderValue;
@@ -16,7 +18,9 @@ use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::{Code, 
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
 use envoy_types::pb::google::protobuf::Struct;
 use envoy_types::pb::google::protobuf::value::Kind;
+use hyper_util::rt::TokioIo;
 use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::transport::{Channel, Endpoint};
 
 use super::PATIENCE;
@@ -170,6 +174,22 @@ impl Reply {
     }
 }
 
+struct Once<S>(Option<S>);
+
+impl<S> tonic::codegen::Service<http::Uri> for Once<S> {
+    type Response = TokioIo<S>;
+    type Error = &'static str;
+    type Future = Ready<Result<TokioIo<S>, Self::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: http::Uri) -> Self::Future {
+        ready(self.0.take().map(TokioIo::new).ok_or("the connection has ended"))
+    }
+}
+
 #[derive(Clone)]
 pub struct Client {
     pub channel: Channel,
@@ -180,6 +200,12 @@ impl Client {
     pub fn new(address: SocketAddr) -> Self {
         let channel = Endpoint::from_shared(format!("http://{address}")).unwrap().connect_lazy();
         Self { channel, deadline: PATIENCE }
+    }
+
+    /// On this one connection, which is never replaced.
+    pub async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Option<Self> {
+        let endpoint = Endpoint::from_static("http://edgeward.test");
+        Some(Self { channel: endpoint.connect_with_connector(Once(Some(stream))).await.ok()?, deadline: PATIENCE })
     }
 
     pub fn with_deadline(&self, deadline: Duration) -> Self {

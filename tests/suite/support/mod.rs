@@ -16,6 +16,7 @@ pub mod proxy;
 pub mod redis;
 pub mod service;
 pub mod site;
+pub mod tls;
 pub mod token;
 pub mod topology;
 
