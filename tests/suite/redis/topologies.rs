@@ -119,7 +119,7 @@ async fn eight_descriptors_reach_three_shards_before_any_reply_is_read() {
     let service = Service::with_policy(policy).redis_at(&cluster.url()).start().await;
     // Consecutive values would crowd onto one shard.
     let call = async |values: std::ops::Range<usize>| {
-        let descriptors = values.map(|value| Facts::of(&[("k", &(value * 7919).to_string())]).descriptor()).collect();
+        let descriptors = values.map(|value| Facts::of(&[("k", &(value * 102).to_string())]).descriptor()).collect();
         service.call(RateLimitRequest { domain: "edge".into(), descriptors, hits_addend: 0 }).await.unwrap()
     };
     // Loads the script on every shard.

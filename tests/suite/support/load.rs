@@ -1,6 +1,6 @@
 //! Two processes of the binary behind Envoy, under steady load, for the fault tests.
 //!
-//! `make chaos` sets `CHAOS=full`: faults then last their full length under the shipped deadlines.
+//! `make chaos` sets `CHAOS=full`: faults then last their full length under a deadline of 250 ms.
 //! Otherwise faults are short, and deadlines so long that a busy machine cannot miss them.
 
 use std::net::SocketAddr;
