@@ -4,12 +4,12 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/b
 EDGEWARD := $(or $(CARGO_TARGET_DIR),target)/debug/edgeward
 VENV := .tools/venv/bin
 
-.PHONY: help demo run test chaos lint build
+.PHONY: help demo run test chaos lint differential build
 # Two targets at once would install into the same folders.
 .NOTPARALLEL:
 
 help: ## List the targets; each installs what it is missing
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-5s  %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s  %s\n", $$1, $$2}' Makefile
 
 demo: build ## Show a request cap, a lockout and a stopped password spray through Envoy
 	@python3 envoy/demo/demo.py --edgeward "$(EDGEWARD)"
@@ -34,6 +34,13 @@ lint: ## Check the format and lints of Rust, Python and shell
 	$(VENV)/ruff format --check
 	$(VENV)/mypy --strict
 	find . \( -name target -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
+
+differential: ## Compare with envoyproxy/ratelimit (REFERENCE=its binary, REQUESTS=100000, SEED=1)
+	@test -n "$(REFERENCE)" || { echo "Name the binary of envoyproxy/ratelimit: make differential REFERENCE=path"; exit 2; }
+	@scripts/setup.sh test
+	cargo build --locked --bin edgeward --example differential
+	"$(dir $(EDGEWARD))examples/differential" --reference "$(REFERENCE)" --edgeward "$(EDGEWARD)" \
+		$(if $(REQUESTS),--requests $(REQUESTS)) $(if $(SEED),--seed $(SEED))
 
 build:
 	@scripts/setup.sh demo
