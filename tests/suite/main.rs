@@ -18,6 +18,7 @@ mod deployment;
 mod descriptors;
 mod django;
 mod drop_in;
+mod envoy_gateway;
 mod examples;
 mod facts;
 mod fallback;

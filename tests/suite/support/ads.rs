@@ -46,6 +46,11 @@ fn ring() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// P-256, since Envoy as a client refuses a P-384 certificate by default.
+fn key_pair() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 /// A certificate authority.
 pub struct Issuer(CertifiedIssuer<'static, KeyPair>);
 
@@ -54,7 +59,7 @@ impl Issuer {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "test authority");
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self(CertifiedIssuer::self_signed(params, key_pair()).unwrap())
     }
 
     /// Writes the authority, a certificate for `name` and its key, as a Kubernetes secret has them.
@@ -107,7 +112,7 @@ impl Issuer {
     }
 
     fn issue(&self, name: &str) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
+        let key = key_pair();
         let mut params = CertificateParams::new([name.to_owned()]).unwrap();
         if name.contains("://") {
             params.subject_alt_names = vec![SanType::URI(name.try_into().unwrap())];
