@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/b
 EDGEWARD := $(or $(CARGO_TARGET_DIR),target)/debug/edgeward
 VENV := .tools/venv/bin
 
-.PHONY: help demo run test chaos lint differential build
+.PHONY: help demo run test chaos bench differential lint build
 # Two targets at once would install into the same folders.
 .NOTPARALLEL:
 
@@ -25,6 +25,11 @@ test: ## Run every test
 chaos: ## Break Redis and replicas under load, at full length, and print the times (ONLY=part of a test's name)
 	@scripts/setup.sh demo redis
 	CHAOS=full cargo test --locked --release --test suite -- --nocapture --test-threads 1 $(or $(ONLY),chaos_)
+
+bench: ## Measure speed and memory (LIMITADOR=path and RATELIMIT=path add peers; ARGS=--help)
+	@scripts/setup.sh demo redis
+	cargo bench --locked --bench decisions -- $(if $(LIMITADOR),--limitador "$(LIMITADOR)") \
+		$(if $(RATELIMIT),--ratelimit "$(RATELIMIT)") $(ARGS)
 
 lint: ## Check the format and lints of Rust, Python and shell
 	@scripts/setup.sh lint

@@ -258,6 +258,10 @@ impl Engine {
                 let longest = signup.rates.iter().map(|rate| rate.period.length()).max().unwrap_or(1);
                 defence.add(Purpose::Unchallenged, parts.clone().push("free").finish(), acquire(after, longest), false);
             }
+        } else if after == Some(0) && !is_proved {
+            // A challenge for everyone needs no count, so a missing address does not lift it.
+            let key = self.key_for("signup", &signup.rule.domain, &signup.rule.name).push("free").finish();
+            defence.add(Purpose::Unchallenged, key, acquire(0, 1), false);
         }
         self.plan_surge(signup.challenge.as_ref().filter(|_| !is_proved), false, defence);
         Ok(())

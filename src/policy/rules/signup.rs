@@ -21,8 +21,11 @@ impl SignupRule {
         let keys = ["key", "if_missing", "rate", "challenge"];
         let (rule, fields) = Rule::read(node, "a sign-up rule", &keys, Seen::ByAuthz, context)?;
         let key = KeySpec::read(fields.get("key"), &fields, rule.ipv6_prefix)?;
-        if let Some(fact) = key.facts.iter().find(|fact| !matches!(fact.as_str(), "ip" | "host" | "path" | "method")) {
-            fields.forbid("key", &format!("names `{fact}`, which ext_authz is not told: use ip, host, path or all"))?;
+        if let Some(fact) = key.facts.iter().find(|fact| !matches!(fact.as_str(), "ip" | "host")) {
+            fields.forbid(
+                "key",
+                &format!("names `{fact}`, which ext_authz is not told or a caller can vary: use ip, host or all"),
+            )?;
         }
         let rate = fields.required("rate", "10/hour")?;
         let rates = read_rates(rate)?;

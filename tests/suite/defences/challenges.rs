@@ -174,3 +174,19 @@ async fn a_challenge_holds_where_another_rule_of_its_counter_has_none(store: Sto
     let service = Service::start(store, &(wide + &login_rule(&["counter: users", AFTER_ONE]))).await;
     assert_eq!(guesses_left(&service, &Check::login(BOB)).await, 1);
 }
+
+#[tokio::test]
+async fn a_challenge_for_every_sign_up_holds_without_an_address() {
+    let policy = signup_policy("rate: 2/hour, challenge: {path: /auth/challenge, after: 0}");
+    let service = Service::start(StoreKind::Memory, &policy).await;
+    let register = || Check { ip: None, ..Check::post("/auth/register") };
+    assert_eq!(service.check(&register()).await.code(), "challenge_required");
+    assert!(service.check(&proved(&service, register()).await).await.passed());
+}
+
+#[test]
+fn a_sign_up_key_takes_no_fact_that_a_caller_can_vary() {
+    let policy = signup_policy("rate: 2/hour").replace("key: ip", "key: [ip, path]");
+    let error = edgeward::policy::Policy::from_text("policy.yaml", &policy).err().unwrap();
+    assert!(error.to_string().contains("names `path`"), "{error}");
+}

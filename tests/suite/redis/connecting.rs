@@ -14,7 +14,7 @@ use crate::support::topology::{Cluster, PRIMARY_NAME, sentinel};
 
 /// The permissions that docs/reliability.md asks for.
 const PERMISSIONS: &str =
-    "~ew1:* +@scripting +@string +@hash +del +expire +pexpire +time +ping +select +asking +cluster|slots";
+    "~ew1:* +@scripting +@string +@hash +@sortedset +del +expire +pexpire +time +ping +select +asking +cluster|slots";
 
 /// A folder that the binary runs in.
 struct Files(TempDir);
@@ -259,4 +259,13 @@ async fn the_variables_of_envoyproxy_ratelimit_reach_a_cluster_and_a_sentinel_ov
     assert!(primary.info("cmdstat_mget").starts_with("calls=1,"));
     let output = server.process.output();
     assert!(!output.contains("hunter") && !output.contains("no effect"), "{output}");
+}
+
+#[tokio::test]
+async fn the_documented_permissions_serve_leases_too() {
+    assert!(include_str!("../../../docs/reliability.md").contains(PERMISSIONS));
+    let (files, redis) = (Files::new(), Redis::start().await);
+    files.write("policy.yaml", "domain: edge\nconcurrency: [{name: open, key: all, max: 3, ttl: 1h}]");
+    add_user(&redis, "hunter2", PERMISSIONS);
+    files.serve(&format!("--redis redis://limiter:hunter2@{}", redis.address())).assert_counts_in_redis("/").await;
 }
