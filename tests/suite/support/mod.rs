@@ -1,7 +1,5 @@
 //! Real servers on loopback, and clients for them. A program that is missing fails the test.
 
-#![allow(dead_code, reason = "a helper may be kept while no test needs it")]
-
 pub mod ads;
 pub mod application;
 pub mod balancer;
