@@ -8,6 +8,11 @@ limits:
     key: ip
     rate: 10/min
     algorithm: token_bucket
+  # Making a challenge takes a little work too.
+  - name: challenges
+    when: {paths: [/auth/challenge]}
+    key: ip
+    rate: 60/min
 
 logins:
   - name: login
