@@ -11,12 +11,12 @@ use super::defences::{Attempt, Defence, Purpose};
 use super::lines::LineName;
 use super::refusal::{Cause, Refusal, cross_origin_headers, no_store};
 use super::settle::{Held, Hold, Kind};
-use super::stats::Ruling;
+use super::stats::{Charged, Met, Ruling};
 use super::ticket::new_id;
 use super::{Active, Deadline, Engine, Gap, HttpReply};
 use crate::credentials::Submission;
 use crate::limit::{AttemptOp, Op, Outcome, Verdict};
-use crate::policy::{Layers, Request};
+use crate::policy::{CallerName, Layers, Request};
 use crate::store::{Executed, Step};
 use crate::telemetry::catalog;
 
@@ -198,12 +198,21 @@ impl Engine {
         is_admitted: bool,
     ) -> Vec<Held> {
         let mut held = Vec::new();
-        for (index, Defence { rule, is_login, .. }) in reservation.defences.iter().enumerate() {
+        for (index, Defence { rule, is_login, account, .. }) in reservation.defences.iter().enumerate() {
             let rows = || reservation.rows(executed).filter(|(defence, ..)| *defence == index);
-            if rows().any(|(.., outcome)| outcome.verdict.refuses()) {
-                self.count(active, rule, Ruling::refusal_by(rule));
-            } else if is_admitted {
-                self.count(active, rule, Ruling::Admitted);
+            let lock =
+                rows().find(|(_, purpose, _, told)| *purpose == Purpose::Account && told.verdict == Verdict::Wait);
+            if let Some(((_, _, step, _), account)) = lock.zip(account.as_ref()) {
+                // Named only once it is locked, since people type their password into the name field.
+                let name = &|| CallerName::of_facts([(&b"account"[..], account.folded.as_bytes())], &[]);
+                let charged = Charged { key: step.key, cost: 1, name };
+                self.count(active, Met::by(rule, None), Ruling::refusal_by(rule), Some(charged));
+            } else if rows().any(|(.., outcome)| outcome.verdict.refuses()) {
+                self.count_by_address(active, rule, request, Ruling::refusal_by(rule));
+            } else if !is_admitted {
+                self.count_by_address(active, rule, request, Ruling::Overruled);
+            } else {
+                self.count_by_address(active, rule, request, Ruling::Admitted);
                 self.suspect(Gap::NoOutcomes, &active.stats(rule).unreported, rule);
                 if rows().any(|(_, purpose, ..)| purpose == Purpose::Proof) {
                     self.count_event(&catalog::CHALLENGES, rule, "accepted");

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::proof::REMEMBERED_FOR;
 use super::refusal::{Cause, Refusal};
-use super::stats::Ruling;
+use super::stats::{Charged, Met, Ruling};
 use super::{Active, Engine, Gap, group_of, placement_of};
 use crate::credentials::{Account, AccountSource, FieldName, Fields, Submission, Unreadable, fold_account};
 use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp, Tag};
-use crate::policy::{ChallengeRule, Layers, LoginRule, Request, Rule, Scope, SignupRule, push_address};
+use crate::policy::{CallerName, ChallengeRule, Layers, LoginRule, Request, Rule, Scope, SignupRule, push_address};
 use crate::store::{Key, Step};
 use crate::telemetry::catalog;
 
@@ -86,6 +86,7 @@ pub struct Defence<'a> {
     pub rule: &'a Rule,
     pub layers: &'a Layers,
     pub is_login: bool,
+    pub account: Option<Account>,
     pub steps: Vec<(Purpose, Step)>,
 }
 
@@ -119,7 +120,8 @@ impl Engine {
             if rule.when.matches_but_for_method(attempt.request) {
                 self.rule_out(Gap::LoginUnchecked, &active.stats(rule).unchecked, rule);
             }
-            let mut defence = Defence { rule, layers, is_login: matches!(kind, Kind::Login(_)), steps: Vec::new() };
+            let mut defence =
+                Defence { rule, layers, is_login: matches!(kind, Kind::Login(_)), account: None, steps: Vec::new() };
             let planned = attempt.is_for(rule).map_err(Cause::Unreadable).and_then(|is_for| {
                 if !is_for {
                     return Ok(());
@@ -141,7 +143,7 @@ impl Engine {
                 Ok(()) => defences.push(defence),
                 Err(cause) => {
                     if let Cause::Unreadable(unreadable) = cause {
-                        self.count(active, rule, Ruling::refusal_by(rule));
+                        self.count_by_address(active, rule, attempt.request, Ruling::refusal_by(rule));
                         self.count_event(&catalog::UNREADABLE, rule, unreadable.label());
                     }
                     if !rule.shadow {
@@ -151,6 +153,13 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn count_by_address(&self, active: &Active, rule: &Rule, request: &Request<'_>, ruling: Ruling) {
+        let mut key = self.key_for("caller", &rule.domain, &rule.name);
+        request.ip.into_iter().for_each(|ip| push_address(ip, rule.ipv6_prefix, &mut |part| _ = key.push(part)));
+        let name = &|| CallerName::of_address(request.ip, rule.ipv6_prefix);
+        self.count(active, Met::by(rule, None), ruling, Some(Charged { key: key.finish(), cost: 1, name }));
     }
 
     fn plan_proof(&self, challenge: &ChallengeRule, attempt: &Attempt<'_>, defence: &mut Defence<'_>) -> bool {
@@ -198,7 +207,7 @@ impl Engine {
                 Some(account) => {
                     let (key, caller) = self.identify(login, &account, attempt.request);
                     defence.add(Purpose::Account, key, Op::Attempt(rule.lockout, caller, reserve()), false);
-                    may_be_known = rule.lockout.known_for > 0;
+                    (may_be_known, defence.account) = (rule.lockout.known_for > 0, Some(account));
                 }
                 None if rule.may_be_missing => {}
                 None => return Err(Unreadable::Missing),

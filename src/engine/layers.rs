@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::refusal::{Cause, Refusal};
 use super::release::Leased;
-use super::stats::Ruling;
+use super::stats::{Met, Ruling};
 use super::ticket::new_id;
 use super::{Active, Engine, Gap, group_of, placement_of};
 use crate::limit::{LeaseOp, MAX_COST, Op, RateOp, Tag};
@@ -29,6 +29,13 @@ impl<'a> Source<'a> {
         match self {
             Self::Limit(limit) => &limit.rule,
             Self::Ceiling(ceiling) => &ceiling.rule,
+        }
+    }
+
+    pub fn key(self) -> &'a KeySpec {
+        match self {
+            Self::Limit(limit) => &limit.key,
+            Self::Ceiling(ceiling) => &ceiling.key,
         }
     }
 
@@ -123,9 +130,9 @@ impl Engine {
         let mut parts = self.key_for(kind, &rule.domain, &rule.name);
         match spec.resolve(request, |part| _ = parts.push(part)) {
             Keyed::Yes => return Ok(Some(parts)),
-            Keyed::Skip => self.count(active, rule, Ruling::Skipped),
+            Keyed::Skip => self.count(active, Met::by(rule, request.label), Ruling::Skipped, None),
             Keyed::Refuse(fact) => {
-                self.count(active, rule, Ruling::refusal_by(rule));
+                self.count(active, Met::by(rule, request.label), Ruling::refusal_by(rule), None);
                 if !rule.shadow {
                     return Err(Cause::MissingFact(fact));
                 }

@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use super::headers::standing_headers;
 use super::layers::{Plan, Source};
 use super::refusal::{Cause, Refusal};
-use super::stats::Ruling;
+use super::stats::{Charged, Met, Ruling};
 use super::{Active, Call, CallError, Deadline, Decision, Descriptor, Engine, Gap, Standing, Status};
 use crate::clock::Millis;
 use crate::limit::{Op, Outcome, RateOp, Verdict};
-use crate::policy::{Layers, Request};
+use crate::policy::{CallerName, Layers, Request};
 use crate::store::{Executed, Group, Outcomes, Step};
 
 const MAX_DESCRIPTORS: usize = 256;
@@ -161,15 +161,28 @@ impl Engine {
         let refusal =
             enforced().filter_map(|row| Some((row.refusal(layers)?, row.descriptor))).max_by_key(|(r, _)| r.rank());
 
+        let request_at =
+            |descriptor| requests.iter().find(|(index, _)| *index == descriptor).map(|(_, request)| request);
         let mut leased = Vec::new();
         for of_rule in rows.chunk_by(|a, b| a.source.rule().number == b.source.rule().number) {
-            let rule = of_rule[0].source.rule();
-            if of_rule.iter().any(|row| row.outcome.verdict.refuses()) {
-                self.count(active, rule, Ruling::refusal_by(rule));
+            let Row { descriptor, source, step, .. } = of_rule[0];
+            let ruling = if of_rule.iter().any(|row| row.outcome.verdict.refuses()) {
+                Ruling::refusal_by(source.rule())
             } else if refusal.is_none() && !decision.is_refused {
-                self.count(active, rule, Ruling::Admitted);
                 leased.extend(of_rule.iter().filter_map(|row| row.source.lease_for(row.step)));
-            }
+                Ruling::Admitted
+            } else {
+                Ruling::Overruled
+            };
+            let Some(request) = request_at(descriptor) else { continue };
+            let cost = if let Op::Rate(_, RateOp::Take(cost)) = step.op { cost } else { 1 };
+            let name = &|| CallerName::of_key(source.key(), request, &layers.facts);
+            self.count(
+                active,
+                Met::by(source.rule(), request.label),
+                ruling,
+                Some(Charged { key: step.key, cost, name }),
+            );
         }
         decision.lease = plan.lease.and_then(|id| self.issue(id, executed.degraded, leased));
 
@@ -186,7 +199,7 @@ impl Engine {
             decision.headers = standing_headers(layers.headers, standing);
         }
         if let Some((refusal, descriptor)) = refusal
-            && let Some((_, request)) = requests.iter().find(|(index, _)| *index == descriptor)
+            && let Some(request) = request_at(descriptor)
         {
             decision.refuse(&refusal, request);
         }

@@ -35,6 +35,7 @@ use self::lines::Lines;
 use self::proof::Prover;
 pub use self::refusal::{Header, HttpReply};
 use self::stats::RuleStats;
+pub use self::stats::{Charged, RuleName, Ruling, Sighting, Watcher};
 use crate::clock::Clock;
 use crate::policy::{Notice, Policy, Rule};
 use crate::store::{Executed, Group, KeyMaker, KeyParts, Placement, Step, Store};
@@ -81,6 +82,7 @@ pub struct Engine {
     /// Tells this process's tickets from another's.
     replica: u32,
     reports: TaskTracker,
+    watcher: OnceLock<Arc<dyn Watcher>>,
 }
 
 impl Engine {
@@ -115,6 +117,7 @@ impl Engine {
             lines: Lines::default(),
             replica: rand::random(),
             reports: TaskTracker::new(),
+            watcher: OnceLock::new(),
         }))
     }
 

@@ -20,7 +20,9 @@ pub use self::descriptors::{Entry, Found, Tree, TreeLimit, UNITS};
 pub use self::domain::{HeaderStyle, Layers};
 pub use self::facts::{FactSource, Origin};
 pub use self::load::LoadOptions;
-pub use self::matching::{Condition, Facts, KeySpec, Keyed, PathPattern, Request, parse_address, push_address};
+pub use self::matching::{
+    CallerName, Condition, Facts, KeySpec, Keyed, PathPattern, Request, parse_address, push_address,
+};
 pub use self::rules::{
     AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Refuse, Response, Rule, Scope,
     SignupRule, UnlockRule,

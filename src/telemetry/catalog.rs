@@ -20,8 +20,12 @@ const fn by_rule(name: &'static str, labels: &'static [&'static str], help: &'st
 pub const CALLS: Metric = plain("edgeward_calls_total", &["api", "result"], "Calls answered, by API and result.");
 pub const CALL_DURATION: Metric =
     plain("edgeward_call_duration_seconds", &["api"], "Time to answer a call, waiting included.");
-pub const DECISIONS: Metric =
-    by_rule("edgeward_decisions_total", &["domain", "rule", "result"], "What each rule made of the requests it met.");
+pub const DECISIONS: Metric = Metric {
+    name: "edgeward_decisions_total",
+    help: "What each rule made of the requests it met, by the label of their route.",
+    labels: &["domain", "rule", "label", "result"],
+    open_labels: 3,
+};
 pub const OUTCOMES: Metric =
     by_rule("edgeward_outcomes_total", &["domain", "rule", "result"], "How logins and sign-ups ended.");
 pub const LOCKOUTS: Metric =

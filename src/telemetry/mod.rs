@@ -4,5 +4,5 @@ pub mod catalog;
 mod registry;
 mod throttle;
 
-pub use registry::{DEFAULT_MAX_SERIES, Metrics};
+pub use registry::{DEFAULT_MAX_SERIES, Metrics, OVERFLOW};
 pub use throttle::Throttle;

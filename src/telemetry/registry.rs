@@ -11,7 +11,7 @@ use super::catalog::Metric;
 
 pub const DEFAULT_MAX_SERIES: usize = 2_000;
 /// Stands for the names of rules and domains once there are too many label sets.
-const OVERFLOW: &str = "_overflow";
+pub const OVERFLOW: &str = "_overflow";
 const METADATA: Metadata<'static> = Metadata::new("edgeward", Level::INFO, None);
 const SECONDS: [f64; 14] = [25e-6, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 

@@ -6,10 +6,10 @@ use super::Hits;
 use super::plan::{Counted, CountedRate};
 use crate::clock::{Millis, SECOND};
 use crate::engine::headers::standing_headers;
-use crate::engine::stats::Ruling;
+use crate::engine::stats::{Charged, Met, Ruling};
 use crate::engine::{Active, Call, Decision, Descriptor, Engine, Header, Standing, Status};
 use crate::limit::{Op, Outcome, RateOp, TallyAction, Verdict};
-use crate::policy::{Domain, Entry, HeaderStyle};
+use crate::policy::{CallerName, Domain, Entry, HeaderStyle};
 use crate::store::{Executed, Step};
 
 /// How one rate of one descriptor came out.
@@ -91,14 +91,21 @@ impl Engine {
                 (true, true) if decision.statuses[counted.index].is_over => Ruling::Refused,
                 (true, _) => Ruling::Shadowed,
                 (false, false) => Ruling::Admitted,
-                (false, true) => continue,
+                (false, true) => Ruling::Overruled,
             };
             let (number, name) = match counted.limit() {
-                Some(limit) if limit.name.is_empty() => (limit.number, &limit.path[domain.name.len() + 1..]),
-                Some(limit) => (limit.number, limit.name.as_str()),
+                Some(limit) => (limit.number, limit.shown_name(&domain.name)),
                 None => (domain.tree.override_number, "_override"),
             };
-            self.count_numbered(active, number, [&domain.name, name], ruling);
+            let caller = &|| {
+                let (entries, sources) = (&call.descriptors[counted.index].entries, &domain.layers.facts);
+                match &counted.found {
+                    Some(found) => CallerName::of_facts(found.counted(entries), sources),
+                    None => CallerName::of_facts(entries.iter().copied(), sources),
+                }
+            };
+            let charged = Charged { key: counted.rates[0].key, cost: counted.cost, name: caller };
+            self.count(active, Met { number, domain: &domain.name, name, label: None }, ruling, Some(charged));
         }
         if let Some(sink) = &settings.sink {
             (is_over && settings.shadow_mode).then(|| sink.shadowed_call());

@@ -43,6 +43,11 @@ pub struct TreeLimit {
 }
 
 impl TreeLimit {
+    /// Its name, else its path below the domain.
+    pub fn shown_name(&self, domain: &str) -> &str {
+        if self.name.is_empty() { &self.path[domain.len() + 1..] } else { &self.name }
+    }
+
     pub fn unit_name(&self) -> &'static str {
         let period = self.quotas.first().map(|quota| quota.period);
         UNITS.iter().find(|(_, unit)| Some(*unit) == period).map_or("UNKNOWN", |(name, _)| name)

@@ -1,6 +1,7 @@
 //! From a request to the rules that apply to it, and the keys that they count under.
 
 mod address;
+mod caller;
 mod condition;
 mod index;
 mod key;
@@ -8,6 +9,7 @@ mod path;
 mod request;
 
 pub use address::parse_address;
+pub use caller::CallerName;
 pub use condition::{Condition, Seen};
 pub use index::Indexed;
 pub use key::{IfMissing, KeySpec, Keyed, push_address};
