@@ -1,5 +1,6 @@
 //! Rate limits and login defence for Envoy. ARCHITECTURE.md has the map.
 
+pub mod admin;
 pub mod app;
 pub mod cli;
 pub mod clock;

@@ -73,7 +73,7 @@ impl DropIn {
         let DropInSettings { health_needs_domain, health_needs_redis, .. } = self.settings;
         let mut has_redis = false;
         let mut is_healthy = move || {
-            has_redis = engine.is_redis_up() || (has_redis && !health_needs_redis);
+            has_redis = engine.store().is_redis_up() || (has_redis && !health_needs_redis);
             has_redis && (!health_needs_domain || engine.with_policy(|policy| policy.domains().next().is_some()))
         };
         let (health, healthy) = watch::channel(is_healthy());

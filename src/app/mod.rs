@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::drop_in::DropIn;
 pub use self::drop_in::DropInSettings;
+use crate::admin::{self, Admin, AdminToken};
 use crate::clock::Clock;
 use crate::engine::{DescriptorSettings, Engine};
 use crate::grpc::{self, GrpcSettings, Listener, Tls};
@@ -21,9 +22,10 @@ use crate::listen;
 use crate::reload::{PolicySource, Reloader};
 use crate::stats::Stats;
 use crate::store::{StateFile, Store, StoreSettings};
-use crate::telemetry::{DEFAULT_MAX_SERIES, Metrics};
+use crate::telemetry::{DEFAULT_MAX_SERIES, Metrics, Traces};
 
 const METRICS_UPKEEP: Duration = Duration::from_secs(1);
+const LEASE_GAUGE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Tasks that end with the service.
 type Background = JoinSet<()>;
@@ -38,6 +40,10 @@ pub struct Settings {
     pub descriptors: DescriptorSettings,
     /// Keys the hashes and signs the challenges. All replicas need the same.
     pub secret: Option<String>,
+    /// Turns the admin API on.
+    pub admin_token: Option<AdminToken>,
+    /// The URL of an OpenTelemetry collector.
+    pub otlp: Option<String>,
     /// How long to go on serving after `/readyz` has begun to fail, while the proxies find out.
     pub drain_delay: Duration,
     /// How many sets of names may appear in the labels of metrics.
@@ -59,6 +65,8 @@ impl Settings {
             store: StoreSettings::default(),
             descriptors: DescriptorSettings::default(),
             secret: None,
+            admin_token: None,
+            otlp: None,
             drain_delay: Duration::ZERO,
             max_series: DEFAULT_MAX_SERIES,
             drop_in: None,
@@ -74,6 +82,7 @@ pub struct App {
     engine: Arc<Engine>,
     state: Option<StateFile>,
     stats: Option<Arc<Stats>>,
+    traces: Option<Traces>,
     drain_delay: Duration,
     draining: CancellationToken,
     stopping: CancellationToken,
@@ -89,22 +98,25 @@ impl App {
         if let Some(files) = settings.grpc.tls.clone() {
             background.spawn(tls.insert(Tls::load(files).await?).clone().follow_files());
         }
+        let traces = settings.otlp.as_deref().map(Traces::export_to).transpose()?;
         let metrics = Metrics::new(settings.max_series);
         let drop_in = settings.drop_in.map(|drop_in| DropIn::new(drop_in, settings.max_series));
         let stats = drop_in.as_ref().map(|drop_in| drop_in.stats.clone());
         if let Some(stats) = &stats {
             settings.descriptors.sink = Some(stats.clone());
         }
-        let store = Store::open(settings.store.clone(), settings.clock.clone(), &metrics).await?;
+        let clock = settings.clock;
+        let store = Store::open(settings.store.clone(), clock.clone(), &metrics).await?;
         let secret = settings.secret.as_deref();
         let state = match settings.store.state {
             Some(state) => Some(StateFile::open(state, &store, secret, &metrics).await?),
             None => None,
         };
-        let engine = Engine::with_descriptors(policy, store, secret, settings.descriptors, settings.clock, &metrics)?;
+        let engine = Engine::with_descriptors(policy, store, secret, settings.descriptors, clock.clone(), &metrics)?;
 
         let (policy_name, (waiting, has_policy)) = (settings.policy.name(), oneshot::channel());
-        background.spawn(Reloader::new(settings.policy, engine.clone(), &metrics, stats.clone()).run(files, waiting));
+        let reloader = Reloader::new(settings.policy, engine.clone(), &metrics, stats.clone(), clock.clone());
+        background.spawn(reloader.clone().run(files, waiting));
         _ = has_policy.await;
 
         let [grpc_setting, http_setting] =
@@ -123,7 +135,10 @@ impl App {
             Some(drop_in) => drop_in.start(&engine, &metrics, &draining, &mut background)?,
             None => (Router::new(), watch::channel(true).1),
         };
-        let routes = routes.merge(crate::http::router(metrics.clone(), draining.clone()));
+        let admin = (settings.admin_token)
+            .map(|token| Admin::new(token, engine.clone(), reloader, metrics.clone(), clock, http_address.port()));
+        admin.iter().for_each(|admin| _ = background.spawn(admin.clone().keep_collecting()));
+        let routes = routes.merge(crate::http::router(metrics.clone(), draining.clone())).merge(admin::router(admin));
         background.spawn(crate::http::serve(http_listener, routes));
         let shown = settings.grpc.socket.as_ref().map_or(grpc_address.to_string(), |path| path.display().to_string());
         tracing::info!(grpc = %shown, http = %http_address, policy = policy_name, "serving");
@@ -133,23 +148,21 @@ impl App {
             tls,
             engine: engine.clone(),
             metrics: metrics.clone(),
+            traces: traces.clone(),
             stats: stats.clone(),
             healthy,
             draining: draining.clone(),
             stopping: stopping.clone(),
         };
-        background.spawn(async move {
-            loop {
-                tokio::time::sleep(METRICS_UPKEEP).await;
-                metrics.upkeep();
-            }
-        });
+        background.spawn(keep_folding(metrics));
+        background.spawn(keep_measuring(engine.clone()));
         Ok(Self {
             grpc_address,
             http_address,
             engine,
             state,
             stats,
+            traces,
             drain_delay: settings.drain_delay,
             draining,
             stopping,
@@ -180,6 +193,23 @@ impl App {
         if let Some(stats) = &self.stats {
             stats.flush().await;
         }
+        if let Some(traces) = self.traces.take() {
+            traces.close().await;
+        }
+    }
+}
+
+async fn keep_folding(metrics: Metrics) {
+    loop {
+        tokio::time::sleep(METRICS_UPKEEP).await;
+        metrics.upkeep();
+    }
+}
+
+async fn keep_measuring(engine: Arc<Engine>) {
+    loop {
+        tokio::time::sleep(LEASE_GAUGE_INTERVAL).await;
+        engine.measure_leases().await;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Arguments, output and exit codes.
 
+mod admin;
 mod check;
 mod init;
 mod logging;
@@ -38,6 +39,14 @@ enum Command {
     Istio(Box<proxy::Istio>),
     /// Print the resources that a policy needs in Envoy Gateway
     EnvoyGateway(Box<proxy::EnvoyGateway>),
+    /// Show the state of a running service, of an account, or of a caller's count
+    Status(admin::Status),
+    /// List the heaviest and the most refused callers of the last minutes
+    Top(admin::Top),
+    /// Clear an account's failed logins on every replica
+    Unlock(admin::Unlock),
+    /// Clear a caller's count under one rule on every replica
+    Reset(admin::Reset),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -54,6 +63,10 @@ pub fn run() -> ExitCode {
         Command::Envoy(envoy) => envoy.run(),
         Command::Istio(istio) => istio.run(),
         Command::EnvoyGateway(gateway) => gateway.run(),
+        Command::Status(status) => status.run(),
+        Command::Top(top) => top.run(),
+        Command::Unlock(unlock) => unlock.run(),
+        Command::Reset(reset) => reset.run(),
         Command::Completions { shell } => print_completions(shell),
     };
     match result {

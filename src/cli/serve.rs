@@ -19,7 +19,8 @@ use crate::telemetry::DEFAULT_MAX_SERIES;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Set EDGEWARD_SECRET, the same on all replicas, to key the hashes in Redis and sign challenges."
+    after_help = "Set EDGEWARD_SECRET, the same on all replicas, to key the hashes in Redis and sign challenges.\n\
+                  Set EDGEWARD_ADMIN_TOKEN to turn on the admin API and the status page."
 )]
 pub struct Serve {
     /// A policy file or folder, reloaded when it changes [default: the built-in policy]
@@ -28,7 +29,7 @@ pub struct Serve {
     /// Where Envoy reaches the gRPC APIs
     #[arg(long, env = "EDGEWARD_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8081")]
     listen: SocketAddr,
-    /// Where /healthz, /readyz and /metrics are served
+    /// Where /healthz, /readyz, /metrics, the admin API and /ui are served
     #[arg(long, env = "EDGEWARD_HTTP", value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     http: SocketAddr,
     /// Serve gRPC over TLS with this PEM certificate, reloaded when it changes
@@ -65,6 +66,9 @@ pub struct Serve {
     /// Ask Envoy to reconnect after this long, so that new replicas get calls; 0 for never
     #[arg(long, env = "EDGEWARD_MAX_CONNECTION_AGE", value_name = "TIME", default_value = "5m", value_parser = duration_or_zero)]
     max_connection_age: Duration,
+    /// Add a span to each trace that Envoy samples, and send it to this collector by OTLP over gRPC
+    #[arg(long, env = "EDGEWARD_OTLP", value_name = "URL")]
+    otlp: Option<String>,
     #[arg(long, env = "EDGEWARD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logging::Format,
     /// error, warn, info or debug
@@ -72,6 +76,13 @@ pub struct Serve {
     log_level: tracing::Level,
     #[command(flatten)]
     redis: RedisFlags,
+}
+
+pub(super) const ADMIN_TOKEN: &str = "EDGEWARD_ADMIN_TOKEN";
+
+/// Secrets have no flags, since any user of the machine can read a process's arguments.
+pub(super) fn secret_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|secret| !secret.is_empty())
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
@@ -102,8 +113,9 @@ impl Serve {
                 ..StoreSettings::default()
             },
             descriptors: Default::default(),
-            // Not a flag, since any user of the machine can read a process's arguments.
-            secret: std::env::var("EDGEWARD_SECRET").ok().filter(|secret| !secret.is_empty()),
+            secret: secret_variable("EDGEWARD_SECRET"),
+            admin_token: secret_variable(ADMIN_TOKEN).map(|token| token.parse()).transpose()?,
+            otlp: self.otlp.filter(|url| !url.is_empty()),
             drain_delay: self.drain_delay,
             max_series: self.max_series,
             drop_in: None,

@@ -200,11 +200,16 @@ impl Engine {
         let mut held = Vec::new();
         for (index, Defence { rule, is_login, account, .. }) in reservation.defences.iter().enumerate() {
             let rows = || reservation.rows(executed).filter(|(defence, ..)| *defence == index);
+            for (_, _, step, _) in
+                rows().filter(|(_, purpose, _, told)| *purpose == Purpose::Surge && told.verdict == Verdict::Wait)
+            {
+                self.events.surge(rule, step.key);
+            }
             let lock =
                 rows().find(|(_, purpose, _, told)| *purpose == Purpose::Account && told.verdict == Verdict::Wait);
             if let Some(((_, _, step, _), account)) = lock.zip(account.as_ref()) {
                 // Named only once it is locked, since people type their password into the name field.
-                let name = &|| CallerName::of_facts([(&b"account"[..], account.folded.as_bytes())], &[]);
+                let name = &|| CallerName::of_account(&account.folded);
                 let charged = Charged { key: step.key, cost: 1, name };
                 self.count(active, Met::by(rule, None), Ruling::refusal_by(rule), Some(charged));
             } else if rows().any(|(.., outcome)| outcome.verdict.refuses()) {

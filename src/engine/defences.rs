@@ -1,12 +1,13 @@
 //! From a login or a sign-up to the steps that reserve it.
 
 use std::cell::OnceCell;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::proof::REMEMBERED_FOR;
 use super::refusal::{Cause, Refusal};
 use super::stats::{Charged, Met, Ruling};
-use super::{Active, Engine, Gap, group_of, placement_of};
+use super::{Active, Engine, Gap, group_of, key_per, placement_of};
 use crate::credentials::{Account, AccountSource, FieldName, Fields, Submission, Unreadable, fold_account};
 use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp, Tag};
 use crate::policy::{CallerName, ChallengeRule, Layers, LoginRule, Request, Rule, Scope, SignupRule, push_address};
@@ -186,7 +187,7 @@ impl Engine {
 
     pub(super) fn surge_key(&self, rule: &Rule, is_login: bool, surge: &Quota) -> Key {
         let kind = if is_login { "login surge" } else { "signup surge" };
-        self.key_for(kind, &rule.domain, &rule.name).push(surge.period.code().to_le_bytes()).finish()
+        key_per(&self.key_for(kind, &rule.domain, &rule.name), surge.period)
     }
 
     fn plan_login(
@@ -214,20 +215,20 @@ impl Engine {
             }
         }
         if let (Some(lockout), Some(ip)) = (login.per_ip, attempt.request.ip) {
-            let mut key = self.key_for("address", &login.rule.domain, &login.counter);
-            push_address(ip, login.rule.ipv6_prefix, &mut |part| _ = key.push(part));
-            defence.add(
-                Purpose::Address,
-                key.finish(),
-                Op::Attempt(lockout, Caller::default(), reserve()),
-                may_be_known,
-            );
+            let op = Op::Attempt(lockout, Caller::default(), reserve());
+            defence.add(Purpose::Address, self.address_key(login, ip), op, may_be_known);
         }
         self.plan_surge(challenge, may_be_known, defence);
         Ok(())
     }
 
-    fn identify(&self, login: &LoginRule, account: &Account, request: &Request<'_>) -> (Key, Caller) {
+    pub(super) fn address_key(&self, login: &LoginRule, ip: IpAddr) -> Key {
+        let mut key = self.key_for("address", &login.rule.domain, &login.counter);
+        push_address(ip, login.rule.ipv6_prefix, &mut |part| _ = key.push(part));
+        key.finish()
+    }
+
+    pub(super) fn identify(&self, login: &LoginRule, account: &Account, request: &Request<'_>) -> (Key, Caller) {
         let scope = match login.scope {
             Scope::Domain => None,
             Scope::Host => request.fact("host"),
@@ -260,7 +261,7 @@ impl Engine {
         let after = signup.challenge.as_ref().and_then(|challenge| challenge.after);
         if let Some(parts) = self.resolve_key(active, "signup", &signup.rule, &signup.key, attempt.request)? {
             for rate in &signup.rates {
-                let key = parts.clone().push(rate.period.code().to_le_bytes()).finish();
+                let key = key_per(&parts, rate.period);
                 defence.add(Purpose::Signup, key, acquire(rate.limit, rate.period.length()), false);
             }
             if let Some(after) = after.filter(|_| !is_proved) {

@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::Counter;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use crate::clock::{MINUTE, Millis, SECOND};
+use crate::clock::{Clock, MINUTE, Millis, SECOND};
 use crate::limit::{Algorithm, Op, Period, Quota, RateOp, Verdict};
 use crate::policy::Rule;
 use crate::store::{Placement, Step};
@@ -59,21 +61,63 @@ const GAPS: [(&str, &str); 11] = [
     ),
 ];
 
-pub struct Gaps([(Counter, Throttle); GAPS.len()]);
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SeenGap {
+    pub kind: String,
+    pub message: String,
+    /// Of the latest warning.
+    pub subject: String,
+    pub count: u64,
+    pub last_seen: Millis,
+}
+
+struct Record {
+    metric: Counter,
+    throttle: Throttle,
+    subject: Mutex<String>,
+    count: AtomicU64,
+    last_seen: AtomicU64,
+}
+
+pub struct Gaps {
+    records: [Record; GAPS.len()],
+    clock: Clock,
+}
 
 impl Gaps {
-    pub fn new(metrics: &Metrics) -> Self {
-        let throttle = || Throttle::once_per(Duration::from_millis(MINUTE));
-        Self(GAPS.map(|(kind, _)| (metrics.counter(&catalog::GAPS, &[kind]), throttle())))
+    pub fn new(metrics: &Metrics, clock: Clock) -> Self {
+        let records = GAPS.map(|(kind, _)| Record {
+            metric: metrics.counter(&catalog::GAPS, &[kind]),
+            throttle: Throttle::once_per(Duration::from_millis(MINUTE)),
+            subject: Mutex::default(),
+            count: AtomicU64::new(0),
+            last_seen: AtomicU64::new(0),
+        });
+        Self { records, clock }
     }
 
     /// `subject` may come from a caller, so it is cut and escaped.
     pub fn report(&self, gap: Gap, subject: &[u8]) {
-        let ((kind, message), (counter, throttle)) = (GAPS[gap as usize], &self.0[gap as usize]);
-        counter.increment(1);
-        if throttle.is_due() {
-            tracing::warn!(gap = kind, subject = %subject[..subject.len().min(100)].escape_ascii(), "{message}");
+        let ((kind, message), record) = (GAPS[gap as usize], &self.records[gap as usize]);
+        record.metric.increment(1);
+        record.count.fetch_add(1, Relaxed);
+        record.last_seen.store(self.clock.now(), Relaxed);
+        if record.throttle.is_due() {
+            let subject = subject[..subject.len().min(100)].escape_ascii().to_string();
+            tracing::warn!(gap = kind, %subject, "{message}");
+            *record.subject.lock() = subject;
         }
+    }
+
+    pub fn seen(&self) -> Vec<SeenGap> {
+        let describe = |(&(kind, message), record): (&(&str, &str), &Record)| SeenGap {
+            kind: kind.into(),
+            message: message.into(),
+            subject: record.subject.lock().clone(),
+            count: record.count.load(Relaxed),
+            last_seen: record.last_seen.load(Relaxed),
+        };
+        GAPS.iter().zip(&self.records).map(describe).filter(|gap| gap.count > 0).collect()
     }
 }
 

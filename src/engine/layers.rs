@@ -9,7 +9,7 @@ use super::refusal::{Cause, Refusal};
 use super::release::Leased;
 use super::stats::{Met, Ruling};
 use super::ticket::new_id;
-use super::{Active, Engine, Gap, group_of, placement_of};
+use super::{Active, Engine, Gap, group_of, key_per, placement_of};
 use crate::limit::{LeaseOp, MAX_COST, Op, RateOp, Tag};
 use crate::policy::{ConcurrencyRule, KeySpec, Keyed, Layers, LimitRule, Request, Rule};
 use crate::store::{Key, KeyParts, Placement, Step};
@@ -104,7 +104,7 @@ impl Engine {
                 RateOp::Take(limit.cost.before(request).saturating_mul(hits.max(1)).min(MAX_COST))
             };
             for &(quota, fallback) in &limit.quotas {
-                let key = parts.clone().push(quota.period.code().to_le_bytes()).finish();
+                let key = key_per(&parts, quota.period);
                 let placement = Placement { fallback, ..placement_of(&limit.rule) };
                 plan.add(descriptor, Source::Limit(limit), key, Op::Rate(quota, op), placement);
             }

@@ -165,7 +165,10 @@ impl Engine {
             |descriptor| requests.iter().find(|(index, _)| *index == descriptor).map(|(_, request)| request);
         let mut leased = Vec::new();
         for of_rule in rows.chunk_by(|a, b| a.source.rule().number == b.source.rule().number) {
-            let Row { descriptor, source, step, .. } = of_rule[0];
+            let Row { descriptor, source, step, outcome } = of_rule[0];
+            if let Source::Ceiling(ceiling) = source {
+                self.note_lease(active, ceiling, step, outcome);
+            }
             let ruling = if of_rule.iter().any(|row| row.outcome.verdict.refuses()) {
                 Ruling::refusal_by(source.rule())
             } else if refusal.is_none() && !decision.is_refused {

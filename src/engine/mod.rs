@@ -2,14 +2,17 @@
 
 mod authorize;
 mod call;
+mod counts;
 mod deadline;
 mod defences;
 mod descriptors;
+mod events;
 mod gaps;
 mod headers;
 mod layers;
 mod limits;
 mod lines;
+mod occupancy;
 mod proof;
 mod refusal;
 mod release;
@@ -26,19 +29,23 @@ use tokio_util::task::TaskTracker;
 
 pub use self::authorize::{Authorization, AuthzCall};
 pub use self::call::{Call, CallError, Decision, Descriptor, Standing, Status};
+pub use self::counts::{AccountQuery, Cleared, Count, Counting, KeyQuery, Query};
 pub use self::deadline::Deadline;
 use self::descriptors::Descriptors;
 pub use self::descriptors::{DescriptorSettings, HitSink, Hits};
-pub use self::gaps::Gap;
+use self::events::Events;
+pub use self::gaps::{Gap, SeenGap};
 use self::gaps::{Gaps, Streak};
 use self::lines::Lines;
+use self::occupancy::Occupancies;
 use self::proof::Prover;
 pub use self::refusal::{Header, HttpReply};
 use self::stats::RuleStats;
 pub use self::stats::{Charged, RuleName, Ruling, Sighting, Watcher};
 use crate::clock::Clock;
+use crate::limit::Period;
 use crate::policy::{Notice, Policy, Rule};
-use crate::store::{Executed, Group, KeyMaker, KeyParts, Placement, Step, Store};
+use crate::store::{Executed, Group, Key, KeyMaker, KeyParts, Placement, Step, Store};
 use crate::telemetry::Metrics;
 
 /// No caller waits for a report, so it may take longer than a decision.
@@ -76,6 +83,8 @@ pub struct Engine {
     clock: Clock,
     metrics: Metrics,
     gaps: Gaps,
+    events: Events,
+    occupancies: Occupancies,
     /// Requests with a token, since the last whose caller was verified.
     unverified: Streak,
     lines: Lines,
@@ -105,14 +114,16 @@ impl Engine {
         metrics: &Metrics,
     ) -> Result<Arc<Self>, Notice> {
         Ok(Arc::new(Self {
-            descriptors: Descriptors::new(descriptors),
+            descriptors: Descriptors::new(descriptors, &store),
             active: ArcSwap::new(Active::new(policy, &store)?),
             store,
             keys: KeyMaker::new(secret),
             prover: Prover::new(secret),
-            clock,
             metrics: metrics.clone(),
-            gaps: Gaps::new(metrics),
+            gaps: Gaps::new(metrics, clock.clone()),
+            events: Events::default(),
+            occupancies: Occupancies::default(),
+            clock,
             unverified: Streak::default(),
             lines: Lines::default(),
             replica: rand::random(),
@@ -131,8 +142,12 @@ impl Engine {
         read(&self.active.load().policy)
     }
 
-    pub fn is_redis_up(&self) -> bool {
-        self.store.is_redis_up()
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn seen_gaps(&self) -> Vec<SeenGap> {
+        self.gaps.seen()
     }
 
     /// Waits for the reports that are still being written.
@@ -151,6 +166,11 @@ impl Engine {
     async fn write_report(&self, steps: &[Step]) -> Executed {
         self.store.execute(steps, Instant::now() + REPORT_TIME).await
     }
+}
+
+/// Each period of a rule has a count of its own.
+fn key_per(parts: &KeyParts<'_>, period: Period) -> Key {
+    parts.clone().push(period.code().to_le_bytes()).finish()
 }
 
 fn placement_of(rule: &Rule) -> Placement {

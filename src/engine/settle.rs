@@ -135,7 +135,10 @@ impl Engine {
         let Some((rule, challenge)) = held.rule(active) else { return };
         let is_repeat = !outcomes.is_empty() && !outcomes.iter().any(|outcome| outcome.applied);
         let adds_to_surge = match held.kind {
-            Kind::Unlock => return,
+            Kind::Unlock => {
+                let unlocked = steps.iter().zip(&outcomes).filter(|(_, outcome)| outcome.applied);
+                return unlocked.for_each(|(step, _)| self.events.unlock(rule, step.key));
+            }
             Kind::Signup => ending == Ending::Success,
             Kind::Login { .. } => ending == Ending::Failure,
         };
@@ -149,11 +152,13 @@ impl Engine {
             Ending::Neutral => self.suspect(Gap::NeverFails, &active.stats(rule).neutral, rule),
             Ending::Success => {}
         }
-        for (step, _) in
+        for (step, outcome) in
             steps.iter().zip(&outcomes).filter(|(_, outcome)| ending == Ending::Failure && outcome.wait > 0)
         {
             let is_address = matches!(step.op, Op::Attempt(Lockout { forget: Forget::Each(_), .. }, ..));
-            self.count_event(&catalog::LOCKOUTS, rule, if is_address { "address" } else { "account" });
+            let kind = if is_address { "address" } else { "account" };
+            self.count_event(&catalog::LOCKOUTS, rule, kind);
+            self.events.lock(rule, step.key, kind, outcome);
         }
         if let Some(surge) = challenge.and_then(|challenge| challenge.surge).filter(|_| adds_to_surge) {
             let key = self.surge_key(rule, matches!(held.kind, Kind::Login { .. }), &surge);

@@ -6,6 +6,7 @@ use metrics::Counter;
 use serde::{Deserialize, Serialize};
 
 use super::gaps::Streak;
+use super::occupancy::Occupancy;
 use super::{Active, Engine};
 use crate::policy::{CallerName, Rule};
 use crate::store::Key;
@@ -41,6 +42,12 @@ pub struct RuleName {
     pub rule: String,
 }
 
+impl RuleName {
+    pub fn of(rule: &Rule) -> Self {
+        Self { domain: rule.domain.to_string(), rule: rule.name.clone() }
+    }
+}
+
 /// Whom a rule counted a request against.
 #[derive(Clone, Copy)]
 pub struct Charged<'a> {
@@ -74,6 +81,7 @@ pub struct RuleStats {
     name: OnceLock<Arc<RuleName>>,
     unlabelled: Counters,
     labelled: OnceLock<Box<(Labelled, Counters)>>,
+    pub occupancy: OnceLock<Arc<Occupancy>>,
     pub unchecked: Streak,
     pub unreported: Streak,
     pub neutral: Streak,

@@ -70,10 +70,11 @@ pub struct AuthzApi {
 impl authorization_server::Authorization for AuthzApi {
     async fn check(&self, request: Request<CheckRequest>) -> tonic::Result<Response<CheckResponse>> {
         let deadline = deadline_of(request.metadata().get("grpc-timeout").map(|value| value.as_bytes()));
+        let mut trace = self.metrics.trace(|name| request.metadata().get(name)?.to_str().ok());
         let attributes = request.get_ref().attributes.as_ref();
         let Some((attributes, http)) = attributes.and_then(|all| Some((all, all.request.as_ref()?.http.as_ref()?)))
         else {
-            self.metrics.record(Answer::Invalid, deadline);
+            self.metrics.record(Answer::Invalid, deadline, trace);
             return Err(tonic::Status::invalid_argument(
                 "the check has no HTTP request: use Envoy's HTTP ext_authz filter",
             ));
@@ -94,9 +95,12 @@ impl authorization_server::Authorization for AuthzApi {
         let (answer, reply) = match self.engine.authorize(&call).await {
             Authorization::Allow { attempt } => (Answer::Admitted, allow(attempt)),
             Authorization::Answer(reply) => (Answer::Admitted, deny(reply)),
-            Authorization::Refuse(reply) => (Answer::Refused, deny(reply)),
+            Authorization::Refuse(reply) => {
+                trace.iter_mut().for_each(|trace| trace.note("edgeward.status", i64::from(reply.status)));
+                (Answer::Refused, deny(reply))
+            }
         };
-        self.metrics.record(answer, deadline);
+        self.metrics.record(answer, deadline, trace);
         Ok(Response::new(reply))
     }
 }

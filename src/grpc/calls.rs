@@ -1,4 +1,4 @@
-//! What the APIs have in common: deadlines, metrics and dynamic metadata.
+//! What the APIs have in common: deadlines, metrics, traces and dynamic metadata.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use envoy_types::pb::google::protobuf::{Struct, Value};
 use metrics::{Counter, Histogram};
 
 use crate::engine::Deadline;
-use crate::telemetry::{Metrics, catalog};
+use crate::telemetry::{Metrics, Trace, Traces, catalog};
 
 /// Reads `grpc-timeout`: up to eight digits and a unit.
 pub fn deadline_of(timeout: Option<&[u8]>) -> Deadline {
@@ -40,20 +40,37 @@ pub enum Answer {
     Shed,
 }
 
+const ANSWERS: [&str; 5] = ["admitted", "refused", "blocked", "invalid", "shed"];
+
 pub struct CallMetrics {
     answers: [Counter; 5],
     duration: Histogram,
+    /// With the name of the spans.
+    traces: Option<(Traces, &'static str)>,
 }
 
 impl CallMetrics {
     pub fn new(api: &str, metrics: &Metrics) -> Self {
-        let answers = ["admitted", "refused", "blocked", "invalid", "shed"]
-            .map(|result| metrics.counter(&catalog::CALLS, &[api, result]));
-        Self { answers, duration: metrics.histogram(&catalog::CALL_DURATION, &[api]) }
+        let answers = ANSWERS.map(|result| metrics.counter(&catalog::CALLS, &[api, result]));
+        Self { answers, duration: metrics.histogram(&catalog::CALL_DURATION, &[api]), traces: None }
     }
 
-    pub fn record(&self, answer: Answer, deadline: Deadline) {
+    pub fn traced(self, traces: Option<Traces>, method: &'static str) -> Self {
+        Self { traces: traces.map(|traces| (traces, method)), ..self }
+    }
+
+    pub fn trace<'a>(&self, header: impl Fn(&str) -> Option<&'a str>) -> Option<Box<Trace<'_>>> {
+        self.traces.as_ref().and_then(|(traces, method)| traces.join(method, header))
+    }
+
+    pub fn record(&self, answer: Answer, deadline: Deadline, trace: Option<Box<Trace<'_>>>) {
+        let took = deadline.started.elapsed();
         self.answers[answer as usize].increment(1);
-        self.duration.record(deadline.started.elapsed());
+        self.duration.record(took);
+        if let Some(mut trace) = trace {
+            trace.note("rpc.system", "grpc");
+            trace.note("edgeward.result", ANSWERS[answer as usize]);
+            trace.end(took);
+        }
     }
 }

@@ -19,7 +19,7 @@ use tonic::service::Routes;
 use super::rate_limit::RateLimitApi;
 use super::{bridge, unary};
 
-const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+pub const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 const MAX_STREAMS: u32 = 4_096;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 const STREAM_WINDOW: u32 = 1 << 20;

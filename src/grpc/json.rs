@@ -51,7 +51,7 @@ impl JsonApi {
         let request = DynamicMessage::deserialize(self.request.clone(), &mut json)?.encode_to_vec();
         json.end()?;
         let mut reply = Vec::new();
-        let answered = self.api.answer(&request, Deadline::after(None), &mut reply).await;
+        let answered = self.api.answer(&request, Deadline::after(None), None, &mut reply).await;
         answered.map_err(|status| JsonError::Call(status.message().to_owned()))?;
         let response = RateLimitResponse::decode(&reply[..])?;
         let message = DynamicMessage::decode(self.response.clone(), &reply[..])?;

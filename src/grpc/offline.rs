@@ -36,7 +36,7 @@ impl Offline {
 
     pub async fn rate_limit(&self, message: &[u8]) -> Option<Vec<u8>> {
         let mut reply = Vec::new();
-        self.rate_limit.answer(message, Deadline::after(None), &mut reply).await.ok().map(|()| reply)
+        self.rate_limit.answer(message, Deadline::after(None), None, &mut reply).await.ok().map(|()| reply)
     }
 
     pub async fn check(&self, message: &[u8]) -> Option<Vec<u8>> {

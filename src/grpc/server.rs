@@ -17,15 +17,16 @@ use tonic_health::server::HealthReporter;
 use super::access_log::AccessLogApi;
 use super::authz::{AuthzApi, ClientIpFrom};
 use super::calls::CallMetrics;
-use super::connection::{ConnectionAge, Services, serve_connection};
+use super::connection::{ConnectionAge, SHOULD_RATE_LIMIT, Services, serve_connection};
 use super::rate_limit::RateLimitApi;
 use super::tls::{Tls, TlsSettings};
 use super::wire::accesslog::access_log_service_server::{self, AccessLogServiceServer};
 use super::wire::auth::authorization_server::{self, AuthorizationServer};
 use crate::engine::Engine;
 use crate::stats::Stats;
-use crate::telemetry::Metrics;
+use crate::telemetry::{Metrics, Traces};
 
+const CHECK: &str = "envoy.service.auth.v3.Authorization/Check";
 /// `ratelimit` is the name under which envoyproxy/ratelimit reports its health.
 const HEALTH_NAMES: [&str; 5] = [
     "",
@@ -67,6 +68,7 @@ pub struct Server {
     pub tls: Option<Arc<Tls>>,
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
+    pub traces: Option<Traces>,
     pub stats: Option<Arc<Stats>>,
     /// What the health service says until `draining`.
     pub healthy: watch::Receiver<bool>,
@@ -81,7 +83,8 @@ impl Server {
         let services = Arc::new(Services {
             rate_limit: RateLimitApi {
                 engine: self.engine.clone(),
-                metrics: CallMetrics::new("ratelimit", &self.metrics),
+                metrics: CallMetrics::new("ratelimit", &self.metrics)
+                    .traced(self.traces.clone(), &SHOULD_RATE_LIMIT[1..]),
                 stats: self.stats.clone(),
             },
             others: with_reflection(self.routes().add_service(health_service)).prepare(),
@@ -128,7 +131,7 @@ impl Server {
         let authz = AuthzApi {
             engine: self.engine.clone(),
             client_ip_from: self.settings.client_ip_from.clone(),
-            metrics: CallMetrics::new("ext_authz", &self.metrics),
+            metrics: CallMetrics::new("ext_authz", &self.metrics).traced(self.traces.clone(), CHECK),
         };
         let access_log = AccessLogApi { engine: self.engine.clone(), stopping: self.stopping.clone() };
         Routes::new(AuthorizationServer::new(authz)).add_service(AccessLogServiceServer::new(access_log))

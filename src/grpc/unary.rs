@@ -15,6 +15,7 @@ use super::calls::deadline_of;
 use super::rate_limit::RateLimitApi;
 
 use crate::engine::Deadline;
+use crate::telemetry::Trace;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// A flag for compression, and the length.
@@ -29,10 +30,11 @@ pub fn answer(
     mut respond: SendResponse<Bytes>,
 ) -> impl Future<Output = ()> {
     let deadline = deadline_of(request.headers().get(&GRPC_TIMEOUT).map(HeaderValue::as_bytes));
+    let trace = api.metrics.trace(|name| request.headers().get(name)?.to_str().ok());
     let body = request.into_body();
     async move {
         // A failure to send means that the caller has left.
-        match reply_to(api, body, deadline, &mut respond).await {
+        match reply_to(api, body, deadline, trace, &mut respond).await {
             Ok(message) => _ = send(message, &mut respond),
             Err(status) => _ = respond.send_response(status.into_http::<()>(), true),
         }
@@ -43,19 +45,20 @@ async fn reply_to(
     api: &RateLimitApi,
     body: RecvStream,
     deadline: Deadline,
+    trace: Option<Box<Trace<'_>>>,
     respond: &mut SendResponse<Bytes>,
 ) -> Result<Bytes, Status> {
     let request = read_message(body).await?;
     let has_left = respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
     if has_left || deadline.has_passed() {
-        api.shed(&request, deadline);
+        api.shed(&request, deadline, trace);
         return Err(Status::deadline_exceeded("the call's deadline passed before it was read"));
     }
     let mut message = Vec::with_capacity(USUAL_REPLY_BYTES);
     message.extend_from_slice(&[0; PREFIX_BYTES]);
     tokio::select! {
         biased;
-        answered = api.answer(&request, deadline, &mut message) => answered?,
+        answered = api.answer(&request, deadline, trace, &mut message) => answered?,
         _ = poll_fn(|cx| respond.poll_reset(cx)) => return Err(Status::cancelled("the caller has left")),
     }
     let length = (message.len() - PREFIX_BYTES) as u32;

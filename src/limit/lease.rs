@@ -22,6 +22,7 @@ pub enum LeaseOp {
     Release {
         id: Tag,
     },
+    Clear,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +63,7 @@ impl Leases {
                 self.by_end.insert((now + ttl, id));
             }
             LeaseOp::Release { id } => self.remove(id),
+            LeaseOp::Clear => *self = Self::default(),
         }
         outcome.reset = self.lifetime(now);
     }

@@ -96,6 +96,10 @@ pub enum AttemptOp {
         failures: u32,
         locked_for: Millis,
     },
+    /// Tells of the count that is worst off, whichever source it belongs to.
+    Inspect,
+    /// Clears every failure. Open attempts and known sources stay.
+    Clear,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,8 +161,13 @@ impl Attempts {
             }
             _ => Verdict::Pass,
         };
+        let plight = |count: &Tag| {
+            let standing = self.standing(*count, lockout, now);
+            (standing.locked_for, standing.failures)
+        };
+        let worst = (*op == AttemptOp::Inspect).then(|| self.counts().max_by_key(plight)).flatten();
         let mut outcome = Outcome::of(verdict);
-        self.describe(lockout, caller, now, &mut outcome);
+        self.describe(lockout, worst.unwrap_or(self.count_of(caller)), now, &mut outcome);
         outcome
     }
 
@@ -200,12 +209,18 @@ impl Attempts {
                 self.attempts.retain(|attempt| !cleared(attempt));
                 self.next_unlock = now + lockout.memory();
             }
+            AttemptOp::Inspect => {}
+            AttemptOp::Clear => self.clear_failures(now),
         }
         if !matches!(op, AttemptOp::Reserve { .. }) {
             // What was just removed may have been all that kept older failures in mind.
             self.age(lockout, now);
         }
-        self.describe(lockout, caller, now, outcome);
+        self.describe(lockout, self.count_of(caller), now, outcome);
+    }
+
+    pub fn clear_failures(&mut self, now: Millis) {
+        self.attempts.retain(|attempt| !attempt.has_failed(now));
     }
 
     /// Takes over what another store said of the caller's count, and returns how long that matters.
@@ -314,8 +329,7 @@ impl Attempts {
         end.saturating_sub(now)
     }
 
-    fn describe(&self, lockout: &Lockout, caller: &Caller, now: Millis, outcome: &mut Outcome) {
-        let count = self.count_of(caller);
+    fn describe(&self, lockout: &Lockout, count: Tag, now: Millis, outcome: &mut Outcome) {
         let standing = self.standing(count, lockout, now);
         outcome.known = count != STRANGERS;
         outcome.used = standing.failures;

@@ -182,13 +182,38 @@ impl Op {
             Self::Rate(_, RateOp::Take(_) | RateOp::NeedBalance)
                 | Self::Lease(LeaseOp::Acquire { .. })
                 | Self::Attempt(_, _, AttemptOp::Reserve { .. })
-                | Self::Tally(TallyOp { action: TallyAction::Add | TallyAction::AddSparingly, .. })
-        )
+        ) || matches!(self, Self::Tally(op) if op.adds())
     }
 
     /// Whether a pass leaves something to store.
     pub fn writes(&self) -> bool {
-        !matches!(self, Self::Rate(_, RateOp::NeedBalance | RateOp::Take(0)))
+        !matches!(
+            self,
+            Self::Rate(_, RateOp::NeedBalance | RateOp::Take(0))
+                | Self::Attempt(_, _, AttemptOp::Inspect)
+                | Self::Tally(TallyOp { action: TallyAction::Read, .. })
+        )
+    }
+
+    /// The operation that reads this one's count and changes nothing.
+    pub fn inspecting(self) -> Self {
+        match self {
+            Self::Rate(quota, _) => Self::Rate(quota, RateOp::NeedBalance),
+            // No lease has this id.
+            Self::Lease(_) => Self::Lease(LeaseOp::Release { id: 0 }),
+            Self::Attempt(lockout, caller, _) => Self::Attempt(lockout, caller, AttemptOp::Inspect),
+            Self::Tally(op) => Self::Tally(TallyOp { action: TallyAction::Read, cost: 0, ..op }),
+        }
+    }
+
+    /// The operation that empties this one's count.
+    pub fn clearing(self) -> Self {
+        match self {
+            Self::Rate(quota, _) => Self::Rate(quota, RateOp::Refund { cost: rate::MAX_USED, at: None }),
+            Self::Lease(_) => Self::Lease(LeaseOp::Clear),
+            Self::Attempt(lockout, caller, _) => Self::Attempt(lockout, caller, AttemptOp::Clear),
+            Self::Tally(op) => Self::Tally(TallyOp { action: TallyAction::Subtract, cost: tally::MAX_TOTAL, ..op }),
+        }
     }
 
     /// The operation that takes back an admission granted at `at`.

@@ -8,7 +8,7 @@ use crate::clock::Millis;
 /// More than any limit holds. Larger costs are cut to this, which keeps every sum exact in Lua.
 pub const MAX_COST: u64 = 1 << 32;
 /// Where a count stops growing, however much is charged after the fact.
-const MAX_USED: u64 = 1 << 35;
+pub(super) const MAX_USED: u64 = 1 << 35;
 /// Over a century.
 const MAX_WAIT: Millis = 1 << 42;
 

@@ -4,7 +4,7 @@ use super::{Outcome, Verdict};
 use crate::clock::Millis;
 
 /// Where a total stops growing.
-const MAX_TOTAL: u64 = 1 << 52;
+pub(super) const MAX_TOTAL: u64 = 1 << 52;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TallyAction {
@@ -12,6 +12,7 @@ pub enum TallyAction {
     /// Adds unless another step, and not this one, refuses the call.
     AddSparingly,
     Subtract,
+    Read,
 }
 
 /// The window is part of the key, so the operation needs no clock.
@@ -27,8 +28,12 @@ pub struct TallyOp {
 }
 
 impl TallyOp {
+    pub(super) fn adds(&self) -> bool {
+        matches!(self.action, TallyAction::Add | TallyAction::AddSparingly)
+    }
+
     pub(super) fn check(&self, total: u64) -> Outcome {
-        let is_over = self.action != TallyAction::Subtract && total + self.cost > self.limit.into();
+        let is_over = self.adds() && total + self.cost > self.limit.into();
         let (verdict, wait) = if is_over { (Verdict::Wait, self.ends_in) } else { (Verdict::Pass, 0) };
         Outcome { verdict, used: total, reset: self.ends_in, wait, ..Outcome::default() }
     }

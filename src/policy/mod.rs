@@ -28,7 +28,8 @@ pub use self::rules::{
     SignupRule, UnlockRule,
 };
 pub use self::syntax::{
-    Kind, Node, Notice, Parsed, Severity, SourceFile, format_duration, parse_documents, parse_duration, read_sources,
+    Kind, Node, Notice, Parsed, Severity, SourceFile, format_duration, format_period, parse_documents, parse_duration,
+    read_sources,
 };
 
 pub struct Domain {
@@ -36,6 +37,14 @@ pub struct Domain {
     pub file: String,
     pub layers: Layers,
     pub tree: Tree,
+}
+
+impl Domain {
+    /// Of the layered rules, then of the descriptor rules.
+    pub fn rule_names(&self) -> impl Iterator<Item = &str> {
+        let in_tree = self.tree.limits().map(|limit| limit.shown_name(&self.name));
+        self.layers.rules().map(|rule| rule.name.as_str()).chain(in_tree)
+    }
 }
 
 #[derive(Default)]

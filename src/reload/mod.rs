@@ -3,13 +3,18 @@
 //! It compares contents twice a second. Unlike file events, that works the same for an editor's
 //! rename, the kubelet's swap of `..data`, and a network file system.
 
+mod record;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{Counter, Gauge};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+pub use self::record::{LoadError, LoadRecord};
+use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::grpc::xds::{self, XdsSettings};
 use crate::policy::{LoadOptions, Notice, Policy, Severity, SourceFile, read_sources};
@@ -85,12 +90,25 @@ pub struct Reloader {
     succeeded: Counter,
     failed: Counter,
     stale: Gauge,
+    clock: Clock,
+    record: Mutex<LoadRecord>,
 }
 
 impl Reloader {
-    pub fn new(source: PolicySource, engine: Arc<Engine>, metrics: &Metrics, stats: Option<Arc<Stats>>) -> Arc<Self> {
+    pub fn new(
+        source: PolicySource,
+        engine: Arc<Engine>,
+        metrics: &Metrics,
+        stats: Option<Arc<Stats>>,
+        clock: Clock,
+    ) -> Arc<Self> {
         let [succeeded, failed] = ["success", "error"].map(|result| metrics.counter(&catalog::RELOADS, &[result]));
-        Arc::new(Self { source, engine, stats, succeeded, failed, stale: metrics.gauge(&catalog::POLICY_STALE, &[]) })
+        let (stale, record) = (metrics.gauge(&catalog::POLICY_STALE, &[]), LoadRecord::of(source.name()).into());
+        Arc::new(Self { source, engine, stats, succeeded, failed, stale, clock, record })
+    }
+
+    pub fn load_record(&self) -> LoadRecord {
+        self.record.lock().clone()
     }
 
     /// `loaded` is what the engine runs now. `waiting` is dropped once the service may open its ports.
@@ -100,11 +118,12 @@ impl Reloader {
             let mut waiting = holds_up_start.then_some(waiting);
             let apply = |files: Vec<SourceFile>| {
                 let applied = self.apply(&files).map_err(|error| error.to_string());
-                self.record(applied.is_ok());
+                self.record(&applied);
                 applied.inspect(|()| waiting = None)
             };
             xds::follow(XdsSettings::clone(server), apply).await
         }
+        self.record.lock().loaded(&loaded, self.clock.now());
         self.count_load();
         drop(waiting);
         if !matches!(self.source, PolicySource::Text(_)) {
@@ -134,7 +153,7 @@ impl Reloader {
                 Ok(files) => off_thread(move || this.apply(&files)).await,
                 Err(error) => Err(error),
             };
-            self.record(reloaded.is_ok());
+            self.record(&reloaded);
             match reloaded {
                 Ok(()) => tracing::info!("the policy was reloaded"),
                 Err(error) => tracing::error!("the policy in force stays, since the new one is faulty: {error}"),
@@ -143,17 +162,20 @@ impl Reloader {
     }
 
     fn apply(&self, files: &[SourceFile]) -> Result<(), Notice> {
-        self.engine.set_policy(self.source.load(files).inspect(log_remarks)?)
+        self.engine.set_policy(self.source.load(files).inspect(log_remarks)?)?;
+        self.record.lock().loaded(files, self.clock.now());
+        Ok(())
     }
 
-    fn record(&self, is_loaded: bool) {
-        self.stale.set(u8::from(!is_loaded));
-        if is_loaded {
-            self.count_load();
-            self.succeeded.increment(1);
-        } else {
+    fn record(&self, result: &Result<(), String>) {
+        self.stale.set(u8::from(result.is_err()));
+        if let Err(error) = result {
+            self.record.lock().failed(error, self.clock.now());
             self.stats.iter().for_each(|stats| stats.count(Event::LoadError));
             self.failed.increment(1);
+        } else {
+            self.count_load();
+            self.succeeded.increment(1);
         }
     }
 

@@ -43,7 +43,7 @@ fn local_share(step: &Step, replicas: u32) -> Op {
                     AttemptOp::Reserve { id, pending: pending.min(MAX_PENDING), challenge_after }
                 }
                 AttemptOp::Settle { id, how } => AttemptOp::Settle { id, how: how.anywhere() },
-                AttemptOp::Unlock | AttemptOp::Restore { .. } => op,
+                _ => op,
             };
             Op::Attempt(Lockout { unreported_fails: false, ..lockout }, caller, op)
         }

@@ -12,7 +12,7 @@ use super::{Key, Step};
 use crate::clock::Millis;
 use crate::limit::{AttemptOp, LeaseOp, Op, Outcome, RateOp, Tag, Verdict};
 
-const LIFETIME: Millis = 750;
+pub const LIFETIME: Millis = 750;
 /// Slots come free at any moment, so a full ceiling is believed only briefly.
 const LEASE_LIFETIME: Millis = 50;
 const CAPACITY: u64 = 100_000;

@@ -89,6 +89,16 @@ impl Ledger {
         }
     }
 
+    /// Forgets the key's failures. Its known sources are still worth writing back.
+    pub fn erase(&self, key: Key) {
+        self.book.lock().counts.retain(|&(of, source), count| {
+            if of == key {
+                (count.failures, count.locked_until) = (0, 0);
+            }
+            of != key || source != 0
+        });
+    }
+
     /// Sends what is owed on these steps' keys, so that it gets to Redis ahead of them.
     pub fn repay_for(&self, steps: &[Step], deadline: Instant) -> Repayment {
         let names = steps.iter().filter_map(|step| match step.op {

@@ -5,6 +5,7 @@ mod key;
 mod l1;
 mod ledger;
 mod memory;
+mod operator;
 mod redis;
 mod shared;
 mod state;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::key::{KEY_PREFIX, Key, KeyMaker, KeyParts};
+pub use self::operator::Inspected;
 pub use self::redis::{RedisCredentials, RedisError, RedisSettings, RedisTls};
 use self::shared::SharedStore;
 pub use self::state::{StateError, StateFile, StateSettings};
@@ -75,7 +77,9 @@ impl Store {
             )),
             None => None,
         };
-        Ok(Self { memory, shared })
+        let store = Self { memory, shared };
+        store.on_erasure(store.local_eraser());
+        Ok(store)
     }
 
     pub fn has_redis(&self) -> bool {
@@ -85,6 +89,15 @@ impl Store {
     /// Whether every Redis in use is answering.
     pub fn is_redis_up(&self) -> bool {
         self.shared.as_ref().is_none_or(|shared| shared.redis.is_up())
+    }
+
+    /// Those last seen on the same Redis, this one included.
+    pub fn replicas(&self) -> u32 {
+        self.shared.as_ref().map_or(1, |shared| shared.redis.replicas())
+    }
+
+    pub fn keys_in_memory(&self) -> usize {
+        self.memory.key_count()
     }
 
     /// A secret that all replicas on this Redis hold, once it has been reached.

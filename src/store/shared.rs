@@ -28,7 +28,7 @@ type Indices = SmallVec<[usize; 4]>;
 
 pub struct SharedStore {
     pub redis: Arc<RedisStore>,
-    ledger: Arc<Ledger>,
+    pub ledger: Arc<Ledger>,
     l1: RefusalCache,
     clock: Clock,
     l1_hits: Counter,

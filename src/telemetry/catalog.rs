@@ -40,6 +40,11 @@ pub const UNREADABLE: Metric = by_rule(
     &["domain", "rule", "cause"],
     "Logins that the application could read differently.",
 );
+pub const OPEN_LEASES: Metric =
+    by_rule("edgeward_open_leases", &["domain", "rule"], "Streams open under a concurrency rule's fullest key.");
+pub const LEASE_CEILING: Metric = by_rule("edgeward_lease_ceiling", &["domain", "rule"], "A concurrency rule's max.");
+pub const ADMIN_ACTIONS: Metric =
+    plain("edgeward_admin_actions_total", &["action", "result"], "Unlocks and resets through the admin API.");
 pub const GAPS: Metric =
     plain("edgeward_gaps_total", &["kind"], "Signs that a control is missing or wired wrongly. Alert on any rise.");
 pub const RELOADS: Metric = plain("edgeward_policy_reloads_total", &["result"], "Changes of the policy, by result.");
@@ -66,3 +71,29 @@ pub const MEMORY_OVERFLOWS: Metric = plain(
     &[],
     "New keys that found no room, every key in reach being a lock or a refusal.",
 );
+
+pub const ALL: &[&Metric] = &[
+    &CALLS,
+    &CALL_DURATION,
+    &DECISIONS,
+    &OUTCOMES,
+    &LOCKOUTS,
+    &CHALLENGES,
+    &UNREADABLE,
+    &OPEN_LEASES,
+    &LEASE_CEILING,
+    &ADMIN_ACTIONS,
+    &GAPS,
+    &RELOADS,
+    &POLICY_STALE,
+    &L1_HITS,
+    &DEGRADED,
+    &FALLBACKS,
+    &REPLICAS,
+    &REDIS_ERRORS,
+    &REDIS_DURATION,
+    &STATE_SAVES,
+    &MEMORY_KEYS,
+    &MEMORY_EVICTIONS,
+    &MEMORY_OVERFLOWS,
+];

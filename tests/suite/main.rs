@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod admin;
 mod algorithms;
 mod binary;
 mod blocks;
@@ -39,5 +40,6 @@ mod simulation;
 mod state;
 mod stores;
 mod tls;
+mod traces;
 mod widget;
 mod xds;

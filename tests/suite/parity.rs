@@ -200,7 +200,12 @@ impl Scenario {
         let mut steps = Vec::<Step>::new();
         for _ in 0..self.pick(&[1, 1, 2, 3, 6]) {
             let index = self.random.random_range(0..self.rules.len());
-            let (key, op) = (Key(self.seed, index as u64), self.op(index));
+            let (key, usual) = (Key(self.seed, index as u64), self.op(index));
+            let op = match self.random.random_range(0..100) {
+                0 => usual.clearing(),
+                1..8 => usual.inspecting(),
+                _ => usual,
+            };
             // Only reports may share a key.
             if steps.iter().any(|step| step.key == key && (step.op.asks() || op.asks())) {
                 continue;

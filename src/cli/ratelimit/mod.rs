@@ -82,6 +82,8 @@ fn settings(environment: &Environment) -> Result<Settings> {
         },
         descriptors: descriptors(environment)?,
         secret: environment.get("EDGEWARD_SECRET").map(str::to_owned),
+        admin_token: environment.get(super::serve::ADMIN_TOKEN).map(str::parse).transpose()?,
+        otlp: environment.get("EDGEWARD_OTLP").map(str::to_owned),
         drain_delay: environment.duration("EDGEWARD_DRAIN_DELAY", Duration::ZERO)?,
         max_series: environment.number("EDGEWARD_MAX_SERIES", DEFAULT_MAX_SERIES)?,
         drop_in: Some(drop_in),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use moka::sync::Cache;
 
 pub use self::hits::{HitSink, Hits};
-use crate::store::Key;
+use crate::store::{Key, Store};
 
 /// About what one remembered key takes.
 const BYTES_PER_KEY: u64 = 200;
@@ -58,9 +58,13 @@ pub struct Descriptors {
 }
 
 impl Descriptors {
-    pub fn new(settings: DescriptorSettings) -> Self {
+    pub fn new(settings: DescriptorSettings, store: &Store) -> Self {
         let keys = settings.local_cache_bytes.div_ceil(BYTES_PER_KEY);
         let cache = || Cache::builder().max_capacity(keys).eviction_policy(moka::policy::EvictionPolicy::lru()).build();
-        Self { known_over: (keys > 0).then(cache), settings }
+        let known_over = (keys > 0).then(cache);
+        if let Some(known) = known_over.clone() {
+            store.on_erasure(move |key| known.invalidate(&key));
+        }
+        Self { known_over, settings }
     }
 }

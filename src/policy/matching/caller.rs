@@ -41,6 +41,18 @@ impl CallerName {
         Self::of_parts(parts, ipv6_prefix, &[])
     }
 
+    pub fn of_account(account: &str) -> Self {
+        Self(vec![("account".into(), text_of(account.as_bytes()))])
+    }
+
+    pub fn is_everyone(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, fact: &str) -> bool {
+        self.0.iter().any(|(name, _)| name == fact)
+    }
+
     /// Reads back what [`KeySpec::resolve`] hands over, so that a name cannot differ from its key.
     fn of_parts(parts: Vec<Vec<u8>>, ipv6_prefix: u8, sources: &[FactSource]) -> Self {
         let (mut parts, mut facts) = (parts.into_iter(), Vec::new());

@@ -9,5 +9,5 @@ mod yaml;
 pub use fault::{Fault, Notice, Parsed, Position, Severity};
 pub use files::{SourceFile, is_policy_file, read_sources};
 pub use reader::{Fields, closest};
-pub use units::{Rate, format_duration, parse_duration};
+pub use units::{Rate, format_duration, format_period, parse_duration};
 pub use yaml::{Kind, Node, Size, parse_documents, parse_within};

@@ -67,3 +67,10 @@ pub fn format_duration(length: Millis) -> String {
     let (unit, names) = UNITS[2..].iter().find(|(unit, _)| length.is_multiple_of(*unit)).unwrap_or(&UNITS[6]);
     format!("{}{}", length / unit, names[0])
 }
+
+pub fn format_period(period: Period) -> String {
+    match period {
+        Period::Every(length) => format_duration(length),
+        Period::Month => "month".into(),
+    }
+}

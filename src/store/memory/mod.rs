@@ -1,6 +1,7 @@
 //! The memory store: sharded, bounded, and exact within one process.
 
 mod shard;
+mod table;
 
 use std::hash::BuildHasher;
 
@@ -74,13 +75,11 @@ impl MemoryStore {
         for ((step, home), outcome) in steps.iter().zip(&homes).zip(&mut outcomes) {
             if refusals.lets(step, outcome) {
                 let shard = &mut locked[lock_of(home)];
-                let entry = match shard.entries.get_mut(&step.key) {
-                    Some(entry) => entry,
-                    None => {
-                        self.make_room(shard, now);
-                        shard.entries.entry(step.key).or_default()
-                    }
-                };
+                let position = shard.entries.position(step.key).unwrap_or_else(|| {
+                    self.make_room(shard, now);
+                    shard.entries.add(step.key)
+                });
+                let entry = shard.entries.at_mut(position);
                 step.op.apply(&mut entry.state, now, outcome);
                 entry.keep(outcome, now);
             }
@@ -94,8 +93,9 @@ impl MemoryStore {
         let mut shard = self.shards[self.home_of(step.key, &step.op)].lock();
         let now = self.clock.now();
         let is_news = told.used > 0 || told.known;
-        if shard.entries.contains_key(&step.key) || (is_news && self.make_room(&mut shard, now)) {
-            let entry = shard.entries.entry(step.key).or_default();
+        if (is_news || shard.entries.position(step.key).is_some())
+            && let Some(entry) = self.entry_for(&mut shard, step.key, now)
+        {
             let reset = entry.state.attempts().adopt(lockout, caller, told, now);
             entry.keep(&Outcome { reset, ..*told }, now);
         }
@@ -123,8 +123,8 @@ impl MemoryStore {
                 let shard = shard.lock();
                 end = end.min(shard.entries.len());
                 let start = end.saturating_sub(COPIED_AT_ONCE);
-                let live = shard.entries[start..end].iter().filter(|(_, entry)| entry.expires > now);
-                copies.extend(live.map(|(key, entry)| (*key, entry.clone())));
+                let entries = (start..end).map(|position| shard.entries.at(position));
+                copies.extend(entries.filter(|(_, entry)| entry.expires > now).cloned());
                 drop(shard);
                 take(&copies)?;
                 copies.clear();
@@ -139,9 +139,37 @@ impl MemoryStore {
         let is_guarded = matches!(entry.state, State::Leases(_) | State::Attempts(_));
         let mut shard = self.shards[self.home_among(key, is_guarded)].lock();
         let now = self.clock.now();
-        if entry.expires > now && (shard.entries.contains_key(&key) || self.make_room(&mut shard, now)) {
-            shard.entries.insert(key, entry);
+        if entry.expires > now
+            && let Some(place) = self.entry_for(&mut shard, key, now)
+        {
+            *place = entry;
         }
+    }
+
+    /// Empties a count of any kind, as [`Op::clearing`] does.
+    pub fn erase(&self, key: Key) {
+        for is_guarded in [false, true] {
+            let mut shard = self.shards[self.home_among(key, is_guarded)].lock();
+            let Some(position) = shard.entries.position(key) else { continue };
+            let entry = shard.entries.at_mut(position);
+            if let State::Attempts(attempts) = &mut entry.state {
+                attempts.clear_failures(self.clock.now());
+                entry.pinned_until = 0;
+            } else {
+                shard.entries.remove(position);
+            }
+        }
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().entries.len()).sum()
+    }
+
+    /// Nothing if the key is new and finds no room.
+    fn entry_for<'a>(&self, shard: &'a mut Shard, key: Key, now: Millis) -> Option<&'a mut Entry> {
+        let position = shard.entries.position(key);
+        let position = position.or_else(|| self.make_room(shard, now).then(|| shard.entries.add(key)))?;
+        Some(shard.entries.at_mut(position))
     }
 
     fn home_of(&self, key: Key, op: &Op) -> usize {
@@ -155,13 +183,14 @@ impl MemoryStore {
     }
 
     fn check(&self, shard: &mut Shard, step: &Step, now: Millis) -> Outcome {
-        if let Some(entry) = shard.entries.get_mut(&step.key) {
+        if let Some(position) = shard.entries.position(step.key) {
+            let entry = shard.entries.at_mut(position);
             let outcome = step.op.check(&mut entry.state, now);
             entry.keep(&outcome, now);
             return outcome;
         }
         let outcome = step.op.check(&mut State::Empty, now);
-        let is_stored = matches!(step.op, Op::Tally(_)) || (outcome.verdict == Verdict::Pass && step.op.writes());
+        let is_stored = step.op.writes() && (outcome.verdict == Verdict::Pass || matches!(step.op, Op::Tally(_)));
         if !is_stored || self.make_room(shard, now) {
             return outcome;
         }

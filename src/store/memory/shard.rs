@@ -1,11 +1,10 @@
 //! One bounded table of states, and what it gives up when it is full.
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::table::Table;
 use crate::clock::Millis;
 use crate::limit::State;
-use crate::store::Key;
 
 /// How many evictable entries are compared, and how far the search for them goes.
 const CANDIDATES: usize = 8;
@@ -20,7 +19,7 @@ pub struct Entry {
 }
 
 pub struct Shard {
-    pub entries: IndexMap<Key, Entry, foldhash::fast::RandomState>,
+    pub entries: Table<Entry>,
     capacity: usize,
     /// Goes round the table, for both eviction and sweeping.
     hand: usize,
@@ -36,7 +35,7 @@ pub enum Room {
 
 impl Shard {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: IndexMap::default(), capacity: capacity.max(1), hand: 0 }
+        Self { entries: Table::default(), capacity: capacity.max(1), hand: 0 }
     }
 
     pub fn make_room(&mut self, now: Millis) -> Room {
@@ -47,9 +46,9 @@ impl Shard {
         let mut candidates = 0;
         for _ in 0..SEARCH.min(self.entries.len()) {
             let index = self.advance();
-            let entry = &self.entries[index];
+            let (_, entry) = self.entries.at(index);
             if entry.expires <= now {
-                self.entries.swap_remove_index(index);
+                self.entries.remove(index);
                 return Room::Free;
             }
             if entry.pinned_until <= now {
@@ -61,20 +60,20 @@ impl Shard {
                 }
             }
         }
-        lightest.and_then(|(_, index)| self.entries.swap_remove_index(index)).map_or(Room::None, |_| Room::Evicted)
+        let Some((_, index)) = lightest else { return Room::None };
+        self.entries.remove(index);
+        Room::Evicted
     }
 
     /// Drops what has expired among the next `count` entries.
     pub fn sweep(&mut self, count: usize, now: Millis) {
         for _ in 0..count.min(self.entries.len()) {
             let index = self.advance();
-            if self.entries[index].expires <= now {
-                self.entries.swap_remove_index(index);
+            if self.entries.at(index).1.expires <= now {
+                self.entries.remove(index);
             }
         }
-        if self.entries.capacity() > 4 * self.entries.len().max(64) {
-            self.entries.shrink_to_fit();
-        }
+        self.entries.shrink_if_sparse();
     }
 
     /// Moves backwards, because a removal fills its gap from the end, with an entry already seen.

@@ -32,7 +32,8 @@ const BATCH_STEPS: usize = 512;
 const BATCHES_UNDER_WAY: usize = 2;
 /// The keys of one request reach a shard one by one, and must not wait for each other's replies.
 const SHARD_BATCHES_UNDER_WAY: usize = 32;
-const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
+/// Shorter than the L1's memory, so that an erasure has reached every replica once that has passed.
+const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(500);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Job {
@@ -144,8 +145,12 @@ impl Driver {
         let roll_calls = async {
             let mut ticks = tokio::time::interval_at(Instant::now() + ROLL_CALL_INTERVAL, ROLL_CALL_INTERVAL);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            let mut postings = self.route.deployment.roster.erasures.postings();
             loop {
-                ticks.tick().await;
+                tokio::select! {
+                    _ = ticks.tick() => {}
+                    _ = postings.changed() => {}
+                }
                 if let Err(error) = self.route.answer_roll_call(connection).await {
                     return error;
                 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod connection;
 mod dialer;
+mod erasures;
 mod health;
 mod lane;
 mod room;
@@ -22,6 +23,7 @@ use tokio::time::Instant;
 
 use self::cluster::Cluster;
 use self::dialer::{Dialer, over_tcp};
+use self::erasures::Erasures;
 use self::health::Health;
 use self::lane::Lane;
 pub use self::lane::Pending;
@@ -108,6 +110,10 @@ impl RedisStore {
     /// How often Redis, or a shard of it, has been found to have lost its data.
     pub fn losses(&self) -> u32 {
         self.roster.losses()
+    }
+
+    pub(super) fn erasures(&self) -> &Erasures {
+        &self.roster.erasures
     }
 
     pub fn common_secret(&self) -> Option<Arc<String>> {

@@ -1,4 +1,4 @@
-//! What replicas tell each other through Redis: how many they are, and a secret to sign with.
+//! What replicas tell each other through Redis: how many they are, a secret to sign with, and what to erase.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,31 +10,37 @@ use metrics::Gauge;
 use parking_lot::Mutex;
 
 use super::connection::Connection;
+use super::erasures::Erasures;
 use crate::telemetry::{Metrics, catalog};
 
 /// Each further shard of a Cluster has a roster too, under this name and a number.
 pub const MAIN_KEY: &str = "ew1:replicas";
 /// After an outage the first replica back is alone for a moment, so a fall takes this many reports.
-const REPORTS_BEFORE_A_FALL: usize = 3;
+const REPORTS_BEFORE_A_FALL: usize = 6;
 
-/// One hash holds each replica's last report, and two values that the first replica supplies: the
-/// secret, and an origin that changes only if the hash is lost.
+/// One hash holds the time of each replica's last report and of each erasure, and two values that the
+/// first replica supplies: the secret, and an origin that changes only if the hash is lost.
 const REPORT: &str = r"
-local now, replicas = tonumber(redis.call('TIME')[1]), 0
-redis.call('HSET', KEYS[1], ARGV[1], now)
-redis.call('HSETNX', KEYS[1], 'secret', ARGV[2])
-redis.call('HSETNX', KEYS[1], 'origin', ARGV[3])
+local now, replicas, erasures = tonumber(redis.call('TIME')[1]), 0, {}
+for i = 3, #ARGV do redis.call('HSET', KEYS[1], ARGV[i], now) end
+redis.call('HSETNX', KEYS[1], 'secret', ARGV[1])
+redis.call('HSETNX', KEYS[1], 'origin', ARGV[2])
 redis.call('EXPIRE', KEYS[1], 3600)
 local fields = redis.call('HGETALL', KEYS[1])
 for i = 1, #fields, 2 do
-  if fields[i] ~= 'secret' and fields[i] ~= 'origin' then
-    if now - fields[i + 1] > 5 then redis.call('HDEL', KEYS[1], fields[i]) else replicas = replicas + 1 end
+  local name = fields[i]
+  if name ~= 'secret' and name ~= 'origin' then
+    local is_erasure = name:sub(1, 6) == 'erase:'
+    if now - fields[i + 1] > (is_erasure and 30 or 5) then redis.call('HDEL', KEYS[1], name)
+    elseif is_erasure then erasures[#erasures + 1] = name
+    else replicas = replicas + 1 end
   end
 end
-return { replicas, redis.call('HGET', KEYS[1], 'secret'), redis.call('HGET', KEYS[1], 'origin') }
+return { replicas, redis.call('HGET', KEYS[1], 'secret'), redis.call('HGET', KEYS[1], 'origin'), erasures }
 ";
 
 pub struct Roster {
+    pub erasures: Erasures,
     name: String,
     replicas: AtomicU32,
     losses: AtomicU32,
@@ -58,7 +64,15 @@ impl Roster {
         let gauge = metrics.gauge(&catalog::REPLICAS, &[]);
         gauge.set(expected_replicas);
         let (replicas, losses) = (AtomicU32::new(expected_replicas), AtomicU32::new(0));
-        Self { name: random_hex(), replicas, losses, secret: ArcSwapOption::empty(), seen: Mutex::default(), gauge }
+        Self {
+            erasures: Erasures::default(),
+            name: random_hex(),
+            replicas,
+            losses,
+            secret: ArcSwapOption::empty(),
+            seen: Mutex::default(),
+            gauge,
+        }
     }
 
     pub fn replicas(&self) -> u32 {
@@ -78,10 +92,15 @@ impl Roster {
         let key = keys.first().copied().unwrap_or_default();
         // Offering the secret in use keeps it over a restart of Redis.
         let offer = self.secret().map_or_else(random_hex, |secret| secret.to_string());
-        let reply = connection.run(REPORT, keys, vec![self.name.clone(), offer, random_hex()]).await?;
-        let (replicas, secret, origin): (u32, String, String) = reply.convert()?;
+        let postings = if key == MAIN_KEY { self.erasures.take_postings() } else { Vec::new() };
+        let mut arguments = vec![offer, random_hex(), self.name.clone()];
+        arguments.extend(postings.iter().flat_map(|posting| posting.fields.iter().cloned()));
+        let reply = connection.run(REPORT, keys, arguments).await?;
+        let (replicas, secret, origin, erasures): (u32, String, String, Vec<String>) = reply.convert()?;
         if key == MAIN_KEY {
             self.secret.store(Some(Arc::new(secret)));
+            self.erasures.receive(erasures);
+            postings.into_iter().for_each(|posting| _ = posting.delivered.send(()));
         }
         let mut seen = self.seen.lock();
         let first = || Seen { origin: origin.clone(), replicas: [self.replicas(); REPORTS_BEFORE_A_FALL] };

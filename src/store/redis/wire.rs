@@ -9,12 +9,27 @@ use crate::clock::Millis;
 use crate::limit::{Algorithm, AttemptOp, Forget, LeaseOp, Op, Outcome, RateOp, Settlement, Verdict};
 use crate::store::{Group, Key, Outcomes, Step};
 
+/// Lua makes a script's functions anew at each call. Wrapped in one, they are made only for a batch that uses them.
+macro_rules! algorithm {
+    ($name:literal) => {
+        concat!(
+            "local function ",
+            $name,
+            "()\n",
+            include_str!(concat!("lua/", $name, ".lua")),
+            "return ",
+            $name,
+            " end\n"
+        )
+    };
+}
+
 pub const SCRIPT: &str = concat!(
     include_str!("lua/common.lua"),
-    include_str!("lua/rate.lua"),
-    include_str!("lua/lease.lua"),
-    include_str!("lua/lockout.lua"),
-    include_str!("lua/tally.lua"),
+    algorithm!("rate"),
+    algorithm!("lease"),
+    algorithm!("lockout"),
+    algorithm!("tally"),
     include_str!("lua/batch.lua"),
 );
 pub static SCRIPT_HASH: LazyLock<String> = LazyLock::new(|| fred::util::sha1_hash(SCRIPT));
@@ -104,6 +119,7 @@ fn parameters_of(op: &Op) -> (u64, Vec<u64>) {
         Op::Lease(LeaseOp::Acquire { id, max, ttl }) => (2, vec![1, id, max.into(), ttl]),
         Op::Lease(LeaseOp::Renew { id, ttl }) => (2, vec![2, id, 0, ttl]),
         Op::Lease(LeaseOp::Release { id }) => (2, vec![3, id, 0, 0]),
+        Op::Lease(LeaseOp::Clear) => (2, vec![4, 0, 0, 0]),
         Op::Tally(op) => (4, vec![op.action as u64 + 1, op.cost, op.limit.into(), op.ends_in, op.ttl]),
         Op::Attempt(lockout, caller, op) => {
             let mut parameters = match op {
@@ -117,6 +133,8 @@ fn parameters_of(op: &Op) -> (u64, Vec<u64>) {
                 AttemptOp::Settle { id, how: Settlement::FailureAnywhere } => vec![4, id, 1, 0, 0],
                 AttemptOp::Restore { failures, locked_for } => vec![9, failures.into(), 1, locked_for, 0],
                 AttemptOp::Unlock => vec![5, 0, 0, 0, 0],
+                AttemptOp::Inspect => vec![10, 0, 1, 0, 0],
+                AttemptOp::Clear => vec![11, 0, 1, 0, 0],
             };
             parameters.extend([caller.source, caller.spelling, lockout.after.into(), lockout.lock_for]);
             parameters.extend([lockout.max_lock, matches!(lockout.forget, Forget::Each(_)).into(), lockout.memory()]);

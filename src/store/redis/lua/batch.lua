@@ -1,7 +1,8 @@
 -- Runs the transactions of a batch in turn, as store/transaction.rs does, and writes each key once.
-local algorithms = { rate, lease, lockout, tally }
+local makers, algorithms = { rate, lease, lockout, tally }, {}
 for i, fields in ipairs(ops) do
-  local algorithm = algorithms[fields[1]]
+  local algorithm = algorithms[fields[1]] or makers[fields[1]]()
+  algorithms[fields[1]] = algorithm
   ops[i] = {
     check = algorithm.check, apply = algorithm.apply, write = algorithm.write,
     group = fields[2], strangers_only = fields[3] == 1, asks = fields[4] == 1, writes = fields[5] == 1,

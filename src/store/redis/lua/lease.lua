@@ -1,5 +1,5 @@
 -- Leases are a sorted set of ids, scored by their ends.
-local ACQUIRE, RELEASE = 1, 3
+local ACQUIRE, RELEASE, CLEAR = 1, 3, 4
 
 local function time_to_end(key, rank)
   local ends = call('ZRANGE', KEYS[key], rank, rank, 'WITHSCORES')[2]
@@ -16,7 +16,7 @@ function lease.check(key, op)
   call('ZREMRANGEBYSCORE', KEYS[key], '-inf', integer(now))
   local open, verdict, wait = call('ZCARD', KEYS[key]), PASS, 0
   if op.action ~= ACQUIRE then
-    if not call('ZSCORE', KEYS[key], op.id) then verdict = UNKNOWN end
+    if op.action ~= CLEAR and not call('ZSCORE', KEYS[key], op.id) then verdict = UNKNOWN end
   elseif op.max == 0 then
     verdict = NEVER
   elseif open >= op.max then
@@ -26,7 +26,9 @@ function lease.check(key, op)
 end
 
 function lease.apply(key, op, used, wait)
-  if op.action == RELEASE then
+  if op.action == CLEAR then
+    call('DEL', KEYS[key])
+  elseif op.action == RELEASE then
     call('ZREM', KEYS[key], op.id)
   else
     call('ZADD', KEYS[key], integer(now + op.ttl), op.id)

@@ -3,6 +3,7 @@
 local ID, AT, COUNT, SPELLING = 1, 2, 3, 4
 local RESERVE, SUCCESS, FAILURE, UNLOCK = 1, 2, 4, 5 -- 3 settles as neutral
 local RESTORE = 9 -- its failures come as `id`, and what is left of its lock as `pending`
+local INSPECT, CLEAR = 10, 11
 local STRANGERS, SETTLED, MAX_DOUBLINGS, MAX_KNOWN_SOURCES = 0, 0, 40, 16
 
 local function position(list, test)
@@ -95,6 +96,17 @@ local function succeed(state, op)
   if op.known_for > 0 then make_known(state, op) end
 end
 
+local function worst_count(state, op)
+  local worst, longest, most = STRANGERS, 0, 0
+  each_count(state, function(count)
+    local failures, _, _, locked_for = standing(state, count, op)
+    if locked_for > longest or (locked_for == longest and failures >= most) then
+      worst, longest, most = count, locked_for, failures
+    end
+  end)
+  return worst
+end
+
 local function describe(state, op)
   local ends = state[3]
   for _, known in ipairs(state[2]) do ends = max(ends, known[3]) end
@@ -102,7 +114,7 @@ local function describe(state, op)
     local failures, open, newest = standing(state, count, op)
     if failures + open > 0 then ends = max(ends, newest + max(op.memory, lock_after(failures + open, op))) end
   end)
-  local count = count_of(state, op.source)
+  local count = op.action == INSPECT and worst_count(state, op) or count_of(state, op.source)
   local failures, _, _, locked_for = standing(state, count, op)
   return failures, max(ends - now, 0), locked_for, count ~= STRANGERS
 end
@@ -150,6 +162,8 @@ function lockout.apply(key, op)
   elseif op.action == UNLOCK then
     state[1] = retain(state[1], function(attempt) return not cleared_by(op, attempt) end)
     state[3] = now + op.memory
+  elseif op.action == CLEAR then
+    state[1] = retain(state[1], function(attempt) return not has_failed(attempt) end)
   else
     local index = position(state[1], function(attempt) return attempt[ID] == op.id end)
     local attempt = index and table.remove(state[1], index) or new

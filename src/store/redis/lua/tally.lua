@@ -6,7 +6,7 @@ local tally = {}
 local tally_ttls = {}
 
 function tally.prepare(op, action, ...)
-  op.subtracts, op.even_if_over, op.even_if_held_back = action == 3, true, action == 1
+  op.subtracts, op.even_if_over, op.even_if_held_back = action >= 3, true, action == 1
   op.cost, op.limit, op.ends_in, op.ttl = ...
 end
 
