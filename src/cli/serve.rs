@@ -11,7 +11,7 @@ use super::logging;
 use super::redis::RedisFlags;
 use crate::app::{App, Settings};
 use crate::clock::Clock;
-use crate::grpc::{ClientIpFrom, ConnectionAge, GrpcSettings, TlsSettings};
+use crate::grpc::{ClientIpFrom, ConnectionAge, DEFAULT_MAX_CONNECTIONS, GrpcSettings, TlsSettings};
 use crate::policy::{parse_duration, presets};
 use crate::reload::PolicySource;
 use crate::store::{DEFAULT_MAX_KEYS, StateSettings, StoreSettings};
@@ -66,6 +66,10 @@ pub struct Serve {
     /// Ask Envoy to reconnect after this long, so that new replicas get calls; 0 for never
     #[arg(long, env = "EDGEWARD_MAX_CONNECTION_AGE", value_name = "TIME", default_value = "5m", value_parser = duration_or_zero)]
     max_connection_age: Duration,
+    /// The most gRPC connections; further ones are closed at once
+    #[arg(long, env = "EDGEWARD_MAX_CONNECTIONS", value_name = "N", default_value_t = DEFAULT_MAX_CONNECTIONS)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: u32,
     /// Add a span to each trace that Envoy samples, and send it to this collector by OTLP over gRPC
     #[arg(long, env = "EDGEWARD_OTLP", value_name = "URL")]
     otlp: Option<String>,
@@ -105,7 +109,13 @@ impl Serve {
             policy: self.policy.map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path),
             listen: self.listen,
             http: self.http,
-            grpc: GrpcSettings { client_ip_from: self.client_ip_from, tls, connection_age, ..GrpcSettings::default() },
+            grpc: GrpcSettings {
+                client_ip_from: self.client_ip_from,
+                socket: None,
+                tls,
+                connection_age,
+                max_connections: self.max_connections,
+            },
             store: StoreSettings {
                 max_keys: self.max_keys as usize,
                 redis,

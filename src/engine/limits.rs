@@ -17,7 +17,7 @@ use crate::limit::{Op, Outcome, RateOp, Verdict};
 use crate::policy::{CallerName, Layers, Request};
 use crate::store::{Executed, Group, Outcomes, Step};
 
-const MAX_DESCRIPTORS: usize = 256;
+pub const MAX_DESCRIPTORS: usize = 256;
 
 type Requests<'a> = SmallVec<[(usize, Request<'a>); 1]>;
 

@@ -36,6 +36,7 @@ pub use self::descriptors::{DescriptorSettings, HitSink, Hits};
 use self::events::Events;
 pub use self::gaps::{Gap, SeenGap};
 use self::gaps::{Gaps, Streak};
+pub use self::limits::MAX_DESCRIPTORS;
 use self::lines::Lines;
 use self::occupancy::Occupancies;
 use self::proof::Prover;

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::ticket::Ticket;
+use super::ticket::{Item, Ticket};
 use super::{Engine, Gap};
 use crate::clock::{MINUTE, Millis};
-use crate::limit::{LeaseOp, Op, Quota, RateOp, Verdict};
+use crate::limit::{LeaseOp, MAX_DURATION, Op, Quota, RateOp, Verdict};
 use crate::policy::{Cost, Request};
 use crate::store::{Key, Placement, Step};
 
@@ -22,6 +22,15 @@ pub enum Leased {
     Slot { key: Key, placement: Placement, ttl: Millis },
     /// A limit that is charged when the response ends.
     Debt { key: Key, placement: Placement, quota: Quota, cost: Cost },
+}
+
+impl Item for Leased {
+    fn is_sound(&self) -> bool {
+        match self {
+            Self::Slot { ttl, .. } => *ttl <= MAX_DURATION,
+            Self::Debt { placement, quota, .. } => placement.fallback.iter().chain([quota]).all(Quota::is_sound),
+        }
+    }
 }
 
 /// Dropping it releases the slots that its steps may have taken. Envoy cancels the call of a client

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
-use super::ticket::Ticket;
+use super::ticket::{Item, Ticket};
 use super::{Active, Engine, Gap, placement_of};
 use crate::limit::{AttemptOp, Caller, Forget, LeaseOp, Lockout, Op, RateOp, Settlement};
 use crate::policy::{ChallengeRule, Ending, LoginRule, Request, Response, Rule};
@@ -46,6 +46,15 @@ pub struct Held {
     kind: Kind,
     placement: Placement,
     holds: Vec<Hold>,
+}
+
+impl Item for Held {
+    fn is_sound(&self) -> bool {
+        self.holds.iter().all(|hold| match hold {
+            Hold::Count(_, lockout, caller) => lockout.is_sound() && caller.is_sound(),
+            Hold::Slot(_) => true,
+        })
+    }
 }
 
 impl Held {

@@ -9,7 +9,7 @@ use envoy_types::pb::google::protobuf::Struct;
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
 use crate::clock::SECOND;
-use crate::engine::{Decision, Descriptor, Status};
+use crate::engine::{Decision, Descriptor, MAX_DESCRIPTORS, Status};
 use crate::limit::Period;
 use crate::policy::UNITS;
 
@@ -55,7 +55,8 @@ pub fn read_request(message: &[u8]) -> Option<(&[u8], Vec<Descriptor<'_>>)> {
     })?;
     let mut descriptors = Vec::new();
     read_fields(message, |field, value| {
-        if let (2, Value::Bytes(bytes)) = (field, value) {
+        // One too many is enough for the call to be refused.
+        if let (2, Value::Bytes(bytes), ..=MAX_DESCRIPTORS) = (field, value, descriptors.len()) {
             descriptors.push(read_descriptor(bytes, hits.max(1).into())?);
         }
         Some(())

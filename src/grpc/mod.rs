@@ -18,7 +18,7 @@ pub mod xds;
 pub use authz::ClientIpFrom;
 pub use connection::ConnectionAge;
 pub use json::{JsonApi, JsonError};
-pub use server::{GrpcSettings, Listener, Server};
+pub use server::{DEFAULT_MAX_CONNECTIONS, GrpcSettings, Listener, Server};
 pub use tls::{Tls, TlsSettings};
 
 /// Generated from proto/.

@@ -24,7 +24,7 @@ use super::wire::accesslog::access_log_service_server::{self, AccessLogServiceSe
 use super::wire::auth::authorization_server::{self, AuthorizationServer};
 use crate::engine::Engine;
 use crate::stats::Stats;
-use crate::telemetry::{Metrics, Traces};
+use crate::telemetry::{Metrics, Throttle, Traces};
 
 const CHECK: &str = "envoy.service.auth.v3.Authorization/Check";
 /// `ratelimit` is the name under which envoyproxy/ratelimit reports its health.
@@ -36,13 +36,28 @@ const HEALTH_NAMES: [&str; 5] = [
     access_log_service_server::SERVICE_NAME,
 ];
 
-#[derive(Clone, Default)]
+pub const DEFAULT_MAX_CONNECTIONS: u32 = 20_000;
+
+#[derive(Clone)]
 pub struct GrpcSettings {
     pub client_ip_from: ClientIpFrom,
     /// A Unix socket to listen on, in place of the TCP address.
     pub socket: Option<PathBuf>,
     pub tls: Option<TlsSettings>,
     pub connection_age: ConnectionAge,
+    pub max_connections: u32,
+}
+
+impl Default for GrpcSettings {
+    fn default() -> Self {
+        Self {
+            client_ip_from: ClientIpFrom::default(),
+            socket: None,
+            tls: None,
+            connection_age: ConnectionAge::default(),
+            max_connections: DEFAULT_MAX_CONNECTIONS,
+        }
+    }
 }
 
 pub enum Listener {
@@ -91,7 +106,7 @@ impl Server {
             age: self.settings.connection_age,
             stopping: self.stopping.clone(),
         });
-        let connections = TaskTracker::new();
+        let (connections, crowding) = (TaskTracker::new(), Throttle::once_per(Duration::from_secs(60)));
         let is_healthy = *self.healthy.borrow_and_update();
         set_health(&health, is_healthy).await;
         let mut is_draining = false;
@@ -112,6 +127,13 @@ impl Server {
                 accepted = listener.accept() => accepted,
             };
             match accepted {
+                Ok(_) if connections.len() >= self.settings.max_connections as usize => {
+                    if crowding.is_due() {
+                        tracing::warn!(
+                            "gRPC connections are being turned away: add replicas, or raise EDGEWARD_MAX_CONNECTIONS"
+                        );
+                    }
+                }
                 Ok(stream) => {
                     connections.spawn(open_connection(stream, self.tls.clone(), services.clone()));
                 }

@@ -3,6 +3,7 @@
 //! Each has a twin under `store/redis/lua`, and a property test holds the two equal. Lua counts in
 //! doubles, so every number here stays below 2^53.
 
+mod bounds;
 mod lease;
 mod lockout;
 mod period;
@@ -11,6 +12,7 @@ mod tally;
 
 use serde::{Deserialize, Serialize};
 
+pub use bounds::{MAX_AFTER, MAX_DURATION, MAX_SEGMENTS, is_tag};
 pub use lease::{LeaseOp, Leases};
 pub use lockout::{AttemptOp, Attempts, Caller, Forget, Lockout, Settlement};
 pub use period::Period;

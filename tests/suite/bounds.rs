@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use edgeward::policy::{Policy, SourceFile};
 use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
 
 use crate::support::grpc::DOMAIN;
 use crate::support::http::send_raw;
@@ -87,4 +88,19 @@ async fn slow_clients_of_the_http_port_are_dropped_and_keep_no_probe_out() {
         let closed = tokio::time::timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.is_ok();
         assert!(closed, "a client that never ends its request keeps its connection");
     }
+}
+
+#[tokio::test]
+async fn connections_past_the_bound_are_closed_until_one_ends() {
+    let service = Service::with_policy(BUILT_IN).adjust(|_, settings| settings.grpc.max_connections = 2).start().await;
+    let is_served = async || {
+        let mut stream = TcpStream::connect(service.app.grpc_address()).await.unwrap();
+        // The server speaks first, with its settings.
+        stream.read_u8().await.is_ok().then_some(stream)
+    };
+    assert!(service.ask(&Facts::get("/")).await.passed());
+    let second = is_served().await.unwrap();
+    assert!(is_served().await.is_none() && service.ask(&Facts::get("/")).await.passed());
+    drop(second);
+    eventually("there is room", async || is_served().await.is_some()).await;
 }

@@ -26,6 +26,7 @@ mod fallback;
 mod gateway;
 mod generated;
 mod lockout;
+mod manual;
 mod matching;
 mod parity;
 mod plans;

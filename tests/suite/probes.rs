@@ -72,3 +72,14 @@ async fn metrics_count_calls_and_each_rules_decisions() {
     assert_eq!(scrape.sum("edgeward_calls_total", &[]), 5);
     assert_eq!(scrape.sum("edgeward_call_duration_seconds_count", &[]), 5);
 }
+
+#[tokio::test]
+async fn decisions_are_counted_by_route_label_within_a_bound() {
+    let service = Service::start(StoreKind::Memory, "domain: edge\nlimits: [{name: a, key: ip, rate: 99/min}]").await;
+    for label in ["", "costly", "costly"].map(String::from).into_iter().chain((0..40).map(|n| format!("l\"\n{n}"))) {
+        service.ask(&Facts::get("/").label(&label)).await;
+    }
+    let scrape = service.scrape().await;
+    let counted = |label| scrape.sum("edgeward_decisions_total", &[("rule", "a"), ("label", label)]);
+    assert_eq!(["", "costly", r#"l\"\n0"#, "_overflow"].map(counted), [1, 2, 1, 9]);
+}

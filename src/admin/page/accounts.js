@@ -2,7 +2,7 @@
 
 import { byId, call, callerName, element, roughly, ruleName, table } from "./parts.js";
 
-const COLUMNS = [["Rule"], ["Account", "caller"], ["Failures", "figure"], ["Locks from", "figure"], ["State"]];
+const COLUMNS = [["Rule"], ["Failures"], ["State"]];
 
 /** Counts the requests, so that a slow answer cannot replace a later one. */
 let latest = 0;
@@ -14,8 +14,8 @@ function state(count) {
 }
 
 function describe(query, { counts, replicas }, isUnlocked) {
-  const rows = counts.map((count) => [ruleName(count), callerName(count.caller), count.used, count.limit, state(count)]);
-  const parts = [table(COLUMNS, rows)];
+  const rows = counts.map((count) => [ruleName(count), `${count.used} (locks from ${count.limit})`, state(count)]);
+  const parts = [element("p", "", callerName(counts[0].caller)), table(COLUMNS, rows)];
   // Another replica may hold failures that this one cannot see.
   const isPartial = replicas > 1 && counts.some((count) => !count.shared);
   if (isPartial) parts.push(element("p", "quiet", "Some of these counts are this replica's own."));

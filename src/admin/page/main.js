@@ -50,7 +50,7 @@ function showTraffic(traffic) {
 }
 
 function showTop({ now, from, heaviest, most_refused }) {
-  for (const span of document.querySelectorAll(".top-span")) span.textContent = `at least, in ${roughly(now - from)}`;
+  for (const span of document.querySelectorAll(".top-span")) span.textContent = `last ${roughly(now - from)}; may be low`;
   const list = (id, talkers, figures) => {
     // Drawing it again would undo the selection of someone who is copying a name.
     if (!getSelection().isCollapsed && byId(id).contains(getSelection().anchorNode)) return;

@@ -19,7 +19,7 @@ use self::environment::Environment;
 use super::logging::{self, Format};
 use crate::app::{DropInSettings, Settings};
 use crate::engine::DescriptorSettings;
-use crate::grpc::{ConnectionAge, GrpcSettings, TlsSettings};
+use crate::grpc::{ConnectionAge, DEFAULT_MAX_CONNECTIONS, GrpcSettings, TlsSettings};
 use crate::limit::OnFailure;
 use crate::policy::LoadOptions;
 use crate::reload::PolicySource;
@@ -60,6 +60,8 @@ fn settings(environment: &Environment) -> Result<Settings> {
     };
     let max_keys = environment.number("EDGEWARD_MAX_KEYS", DEFAULT_MAX_KEYS as u32)? as usize;
     ensure!(max_keys >= 100, "EDGEWARD_MAX_KEYS must be at least 100");
+    let max_connections = environment.number("EDGEWARD_MAX_CONNECTIONS", DEFAULT_MAX_CONNECTIONS)?;
+    ensure!(max_connections >= 1, "EDGEWARD_MAX_CONNECTIONS must be at least 1");
     let connection_age = ConnectionAge {
         max: Some(environment.duration("GRPC_MAX_CONNECTION_AGE", Duration::from_secs(24 * 3_600))?)
             .filter(|age| !age.is_zero()),
@@ -72,6 +74,7 @@ fn settings(environment: &Environment) -> Result<Settings> {
             socket: environment.path("GRPC_UDS"),
             tls: tls(environment)?,
             connection_age,
+            max_connections,
             ..GrpcSettings::default()
         },
         store: StoreSettings {

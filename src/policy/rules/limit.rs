@@ -2,7 +2,7 @@
 
 use super::{Context, Rule};
 use crate::clock::{Millis, SECOND};
-use crate::limit::{Algorithm, MAX_COST, OnFailure, Period, Quota};
+use crate::limit::{Algorithm, MAX_COST, MAX_SEGMENTS, OnFailure, Period, Quota};
 use crate::policy::matching::{IfMissing, KeySpec, Request, Seen};
 use crate::policy::syntax::{Fields, Kind, Node, Parsed, Rate, Severity, format_duration};
 
@@ -117,7 +117,9 @@ pub fn read_rates(node: &Node) -> Parsed<Vec<Rate>> {
 
 /// Joins the rates with `algorithm`, `segments` and `burst`.
 pub fn read_quotas(rates: &[Rate], fields: &Fields<'_>) -> Parsed<Vec<Quota>> {
-    let sliding = Algorithm::SlidingWindow { segments: fields.or("segments", 4, |node| node.count(1..=60))? as u8 };
+    let sliding = Algorithm::SlidingWindow {
+        segments: fields.or("segments", 4, |node| node.count(1..=MAX_SEGMENTS.into()))? as u8,
+    };
     let bucket = Algorithm::TokenBucket { burst: 0 };
     let choices = [("fixed_window", Algorithm::FixedWindow), ("sliding_window", sliding), ("token_bucket", bucket)];
     let algorithm = fields.or("algorithm", Algorithm::FixedWindow, |node| node.choice(&choices))?;

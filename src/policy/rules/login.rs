@@ -5,12 +5,10 @@ use super::outcome::{OutcomeRule, ResponsePattern};
 use super::{ChallengeRule, Context, Rule};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::credentials::{AccountSource, FieldName};
-use crate::limit::{Forget, Lockout};
+use crate::limit::{Forget, Lockout, MAX_AFTER};
 use crate::policy::matching::{Condition, PathPattern, Seen};
 use crate::policy::syntax::{Fields, Node, Parsed};
 
-/// Each failure is kept by itself.
-const MAX_AFTER: u32 = 1_000;
 const DEFAULT_LOCKOUT: Lockout = Lockout {
     after: 5,
     lock_for: SECOND,

@@ -1,9 +1,8 @@
 //! Counts, durations and rates as people write them.
 
 use crate::clock::{DAY, HOUR, MINUTE, Millis, SECOND};
-use crate::limit::Period;
+use crate::limit::{MAX_DURATION, Period};
 
-const MAX_DURATION: Millis = 366 * DAY;
 const UNITS: [(Millis, &[&str]); 7] = [
     (365 * DAY, &["y", "yr", "year", "years"]),
     (7 * DAY, &["w", "wk", "week", "weeks"]),
