@@ -3,6 +3,8 @@
 # Printed by `edgeward envoy` for the domain edge. Needs Envoy 1.36 or later.
 # Print it again when the policy gains a fact, a label, a defended path, a queue or a kind of rule.
 node: {id: edge-1, cluster: edge}
+layered_runtime: # a route's regex may be over the default size, which is 100
+  layers: [{name: edgeward, static_layer: {re2.max_program_size.error_level: 32768}}]
 static_resources:
   listeners:
   - name: edge
@@ -34,10 +36,10 @@ static_resources:
             - name: app
               domains: ["*"]
               routes:
-              # The defended paths, in every spelling that edgeward matches. Normalisation has dealt with
-              # slashes, dot segments and needless escapes, but `;` can still hide a detour: /auth/x/..;/login.
-              # \C is any byte. No upgrades here: they are checked without a body.
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/login(/*|\.\C*|(/\C*)?[;%]\C*)'}}
+              # A path with a NUL, or a segment that servers may drop or take for `..`, could lead anywhere, as
+              # /auth/x/..;/login does. It meets every defence and label but those that lift limits. \C is any byte.
+              - match: {safe_regex: {regex: '(?i)\C*(%00\C*|/;[^/]*/\C*|/((\.|%252e){1,2}|%[01].|%20)(%[01].|%20)*([/;]\C*)?)'}}
+                # No upgrades where ext_authz runs: they are checked without a body.
                 route: &defended_route {cluster: app, flush_timeout: 5s} # a stalled reader cannot hold back the outcome
                 typed_per_filter_config: &defended_filters
                   envoy.filters.http.buffer:
@@ -46,6 +48,11 @@ static_resources:
                   envoy.filters.http.ext_authz:
                     "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
                     check_settings: {context_extensions: {domain: edge}}
+              # Any other path gets all that is meant for it from the first route that it fits. A label that lifts
+              # limits needs the path as written. The rest take any letter case, a .suffix, trailing blanks and ;parameters.
+              - match: {safe_regex: {regex: '(?i)/auth(%[01].|%20)*(;[^/?]*)?/login(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/+(;[^/?]*)?)?'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
               - match: {prefix: /}
                 route: {cluster: app}
           http_filters: &filters

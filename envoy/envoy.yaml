@@ -3,6 +3,8 @@
 # Printed by `edgeward envoy` for the domain edge. Needs Envoy 1.36 or later.
 # Print it again when the policy gains a fact, a label, a defended path, a queue or a kind of rule.
 node: {id: edge-1, cluster: edge}
+layered_runtime: # a route's regex may be over the default size, which is 100
+  layers: [{name: edgeward, static_layer: {re2.max_program_size.error_level: 32768}}]
 static_resources:
   listeners:
   - name: edge
@@ -40,10 +42,11 @@ static_resources:
             - name: app
               domains: ["*"]
               routes:
-              # The defended paths, in every spelling that edgeward matches. Normalisation has dealt with
-              # slashes, dot segments and needless escapes, but `;` can still hide a detour: /auth/x/..;/login.
-              # \C is any byte. No upgrades here: they are checked without a body.
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/login(/*|\.\C*|(/\C*)?[;%]\C*)'}}
+              # A path with a NUL, or a segment that servers may drop or take for `..`, could lead anywhere, as
+              # /auth/x/..;/login does. It meets every defence and label but those that lift limits. \C is any byte.
+              - match: {safe_regex: {regex: '(?i)\C*(%00\C*|/;[^/]*/\C*|/((\.|%252e){1,2}|%[01].|%20)(%[01].|%20)*([/;]\C*)?)'}}
+                metadata: {filter_metadata: {edgeward: {label: 'costly,per-user,sockets'}}}
+                # No upgrades where ext_authz runs: they are checked without a body.
                 route: &defended_route {cluster: app, flush_timeout: 5s} # a stalled reader cannot hold back the outcome
                 typed_per_filter_config: &defended_filters
                   envoy.filters.http.buffer:
@@ -53,37 +56,41 @@ static_resources:
                     "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
                     check_settings: {context_extensions: {domain: edge}}
                   envoy.filters.http.lua: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, config: {}}
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/reset\-password(/*|\.\C*|(/\C*)?[;%]\C*)'}}
-                route: *defended_route
-                typed_per_filter_config: *defended_filters
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/challenge(/*|\.\C*|(/\C*)?[;%]\C*)'}}
-                route: *defended_route
-                typed_per_filter_config: *defended_filters
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/oauth2(\C*[;%]\C*)?/callbac(k|%e2%84%aa)(/*|\.\C*|(/\C*)?[;%]\C*)'}}
-                route: *defended_route
-                typed_per_filter_config: *defended_filters
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/auth(\C*[;%]\C*)?/register(/*|\.\C*|(/\C*)?[;%]\C*)'}}
-                route: *defended_route
-                typed_per_filter_config: *defended_filters
-              # A label that adds a limit is matched loosely, and one that lifts limits strictly.
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/ws([/;.%]\C*)?'}}
+              # Any other path gets all that is meant for it from the first route that it fits. A label that lifts
+              # limits needs the path as written. The rest take any letter case, a .suffix, trailing blanks and ;parameters.
+              - match: {safe_regex: {regex: '(?i)/ws(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/\C*)?'}}
                 metadata: {filter_metadata: {edgeward: {label: sockets}}}
                 route: {cluster: app, upgrade_configs: [{upgrade_type: websocket}]}
+              - match: {safe_regex: {regex: '(?i)/auth(%[01].|%20)*(;[^/?]*)?/login(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/+(;[^/?]*)?)?'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)/auth(%[01].|%20)*(;[^/?]*)?/reset\-password(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/+(;[^/?]*)?)?'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)/auth(%[01].|%20)*(;[^/?]*)?/challenge(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/+(;[^/?]*)?)?'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)/oauth2(%[01].|%20)*(;[^/?]*)?/callbac(k|%e2%84%aa)(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/+(;[^/?]*)?)?'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)/auth(%[01].|%20)*(;[^/?]*)?/register(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/+(;[^/?]*)?)?'}}
+                route: *defended_route
+                typed_per_filter_config: *defended_filters
+              - match: {safe_regex: {regex: '(?i)/api(%[01].|%20)*(;[^/?]*)?/reports(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/\C*)?'}}
+                metadata: {filter_metadata: {edgeward: {label: per-user}}}
+                route: {cluster: app}
+              - match: {safe_regex: {regex: '(?i)/api(%[01].|%20)*(;[^/?]*)?/export(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/\C*)?'}}
+                metadata: {filter_metadata: {edgeward: {label: costly}}}
+                route: {cluster: app}
               # Whoever reaches this route escapes limits: keep it off a public listener.
-              - match: {safe_regex: {regex: '/internal(/.*)?'}}
+              - match: {safe_regex: {regex: '/internal(/\C*)?'}}
                 metadata: {filter_metadata: {edgeward: {label: internal}}}
                 route: {cluster: app}
               # Whoever reaches this route escapes limits: keep it off a public listener.
-              - match: {safe_regex: {regex: '/demo\.Inventory(/.*)?'}}
+              - match: {safe_regex: {regex: '/demo\.Inventory(/\C*)?'}}
                 metadata: {filter_metadata: {edgeward: {label: grpc}}}
                 route: {cluster: app}
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/api(\C*[;%]\C*)?/reports([/;.%]\C*)?'}}
-                metadata: {filter_metadata: {edgeward: {label: per-user}}}
-                route: {cluster: app}
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/api(\C*[;%]\C*)?/export([/;.%]\C*)?'}}
-                metadata: {filter_metadata: {edgeward: {label: costly}}}
-                route: {cluster: app}
-              - match: {safe_regex: {regex: '(?i)(\C*[;%]\C*)?/hubs([/;.%]\C*)?'}}
+              - match: {safe_regex: {regex: '(?i)/hubs(\.[^/;?]*)?(%[01].|%20)*(;[^/?]*)?(/\C*)?'}}
                 route: {cluster: app, upgrade_configs: [{upgrade_type: websocket}]}
               - match: {prefix: /}
                 route: {cluster: app}

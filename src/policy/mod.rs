@@ -21,7 +21,7 @@ pub use self::domain::{HeaderStyle, Layers};
 pub use self::facts::{FactSource, Origin};
 pub use self::load::LoadOptions;
 pub use self::matching::{
-    CallerName, Condition, Facts, KeySpec, Keyed, PathPattern, Request, parse_address, push_address,
+    CallerName, Condition, Facts, KeySpec, Keyed, LABELS_IN_DOUBT, PathPattern, Request, parse_address, push_address,
 };
 pub use self::rules::{
     AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Refuse, Response, Rule, Scope,

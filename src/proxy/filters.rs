@@ -1,7 +1,7 @@
 //! The HTTP filters, and the connection manager's settings that go with them.
 
 use super::descriptors::{self, FACTS};
-use super::paths::{self, Subject};
+use super::paths;
 use super::text::{TYPES, indent, quote, quote_all, seconds};
 use super::{Jwks, Needs, Tokens, Wiring};
 use crate::policy::Origin;
@@ -54,7 +54,7 @@ fn only_where_defended(name: &str, config: &str, needs: &Needs<'_>) -> String {
             quote(regex)
         )
     };
-    let defended: Vec<_> = needs.defended_paths().iter().map(|path| paths::loose(path, Subject::Header)).collect();
+    let defended: Vec<_> = needs.defended_paths().into_iter().map(paths::in_mesh).collect();
     let (is_ascii, is_defended) = (indent(12, &path_matches("[ -~]*")), indent(14, &path_matches(&defended.join("|"))));
     let (config, is_ascii) = (indent(4, config), is_ascii.trim_start());
     format!(

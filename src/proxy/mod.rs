@@ -12,6 +12,7 @@ pub mod gateway;
 pub mod istio;
 mod needs;
 mod paths;
+mod places;
 mod routes;
 mod settings;
 mod text;

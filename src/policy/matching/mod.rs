@@ -14,4 +14,4 @@ pub use condition::{Condition, Seen};
 pub use index::Indexed;
 pub use key::{IfMissing, KeySpec, Keyed, push_address};
 pub use path::{Path, PathPattern};
-pub use request::{BUILT_IN_FACTS, Facts, Request};
+pub use request::{BUILT_IN_FACTS, Facts, LABELS_IN_DOUBT, Request};

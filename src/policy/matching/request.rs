@@ -9,6 +9,9 @@ use super::{Path, parse_address};
 pub const BUILT_IN_FACTS: [&str; 10] =
     ["ip", "method", "path", "host", "label", "upgrade", "identity", "subject", "issuer", "bearer"];
 
+/// Among a route's labels, it says that the path may not be that route's: the labels then lift nothing.
+pub const LABELS_IN_DOUBT: &str = "?";
+
 /// Names and values as Envoy sent them: bytes, not always text.
 pub type Facts<'a> = Vec<(&'a [u8], &'a [u8])>;
 
@@ -59,11 +62,16 @@ impl<'a> Request<'a> {
 
     /// A route carries one label, or several with commas between.
     pub fn labels(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.listed_labels().filter(|label| *label != LABELS_IN_DOUBT.as_bytes())
+    }
+
+    fn listed_labels(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.label.into_iter().flat_map(|labels| labels.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
     }
 
     pub fn is_ambiguous(&self) -> bool {
         self.path.as_ref().is_some_and(Path::is_ambiguous)
+            || self.listed_labels().any(|label| label == LABELS_IN_DOUBT.as_bytes())
     }
 }
 

@@ -7,6 +7,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use crate::policy::{Kind, Node, Parsed, parse_documents};
+use crate::proxy::paths::ANY_QUERY;
 
 /// YAML or JSON. Field names are in snake case, however they were written.
 pub fn parse(text: &str) -> Parsed<Vec<Value>> {
@@ -101,8 +102,13 @@ impl Matcher {
         for route in items(&host["routes"]) {
             let matcher = &route["match"];
             let header = |header: &Value| {
-                let matches = self.string(header.get("string_match").unwrap_or(header), method)?;
-                (header["name"] == ":method").then_some(matches != (header["invert_match"] == true))
+                let wanted = header.get("string_match").unwrap_or(header);
+                let subject = match text(&header["name"]) {
+                    ":method" => method,
+                    ":path" if text(&wanted["safe_regex"]["regex"]).ends_with(ANY_QUERY) => path,
+                    _ => return None,
+                };
+                Some(self.string(wanted, subject)? != (header["invert_match"] == true))
             };
             let mut verdicts: Vec<_> = items(&matcher["headers"]).iter().map(header).collect();
             verdicts.push(if matcher.get("connect_matcher").is_some() {

@@ -49,6 +49,8 @@ fn generated_configurations_have_no_finding() {
         assert_eq!(findings(POLICY, &generated(POLICY, &[flag, "--trusted-network=127.0.0.2/32"]), &[]), [""; 0]);
     }
     assert_eq!(findings(presets::BUILT_IN, include_str!("../../../envoy/envoy.yaml"), &[]), [""; 0]);
+    let overlapping = ["--label=costly=/*/*", "--label=per-user=/*/logi*x", "--label=sockets=/*/l*y"];
+    assert_eq!(findings(presets::BUILT_IN, &generated(presets::BUILT_IN, &overlapping), &[]), [""; 0]);
     assert_eq!(findings(POLICY, &dump(|_| {}), &[]), [""; 0]);
 }
 
@@ -56,18 +58,19 @@ fn generated_configurations_have_no_finding() {
 fn a_login_path_without_ext_authz_is_found() {
     assert_finds(&generated(&POLICY.replace("/auth/login", "/signin"), &[]), "\"/auth/login\" is undefended");
     let routes = |manager: &mut Value| manager["route_config"]["virtual_hosts"][0]["routes"].take();
-    let with_first_route = |change: fn(&mut Value)| {
+    let with_login_route = |change: fn(&mut Value)| {
         dump(|manager| {
             let mut routes = routes(manager);
-            change(&mut routes[0]);
+            let is_login = |route: &&mut Value| route["match"].to_string().contains("login");
+            change(routes.as_array_mut().unwrap().iter_mut().find(is_login).unwrap());
             manager["route_config"]["virtual_hosts"][0]["routes"] = routes;
         })
     };
-    assert_finds(&with_first_route(|route| route["match"] = json!({"path": "/auth/login"})), "lets \"/auth/login/\"");
-    assert_finds(&with_first_route(|route| route["match"]["headers"] = json!([{"name": "x-a"}])), "without ext_authz");
+    assert_finds(&with_login_route(|route| route["match"] = json!({"path": "/auth/login"})), "lets \"/auth/login/\"");
+    assert_finds(&with_login_route(|route| route["match"]["headers"] = json!([{"name": "x-a"}])), "without ext_authz");
     let disable =
         |route: &mut Value| route["typed_per_filter_config"]["envoy.filters.http.ext_authz"]["disabled"] = true.into();
-    assert_finds(&with_first_route(disable), "without ext_authz");
+    assert_finds(&with_login_route(disable), "without ext_authz");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod audit;
 mod envoy;
 mod meshes;
+mod spellings;
 
 use crate::support::*;
 
