@@ -7,6 +7,7 @@ mod logging;
 mod proxy;
 mod ratelimit;
 mod redis;
+mod schema;
 mod serve;
 
 use std::io::Write;
@@ -33,6 +34,8 @@ enum Command {
     Check(check::Check),
     /// Print a commented policy to start from
     Init(init::Init),
+    /// Print the JSON Schema of policies, for editors
+    Schema,
     /// Print the Envoy configuration that a policy needs
     Envoy(Box<proxy::Envoy>),
     /// Print the resources that a policy needs on an Istio gateway
@@ -60,6 +63,7 @@ pub fn run() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Check(check) => check.run(),
         Command::Init(init) => init.run(),
+        Command::Schema => schema::run(),
         Command::Envoy(envoy) => envoy.run(),
         Command::Istio(istio) => istio.run(),
         Command::EnvoyGateway(gateway) => gateway.run(),

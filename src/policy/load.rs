@@ -41,8 +41,11 @@ impl Policy {
         let (mut policy, mut spent) = (Self::default(), Spent::default());
         sources.iter().try_for_each(|source| policy.add_file(source, true, options, &mut spent))?;
         if policy.domains.is_empty() {
-            let notice =
-                Notice::about(origin, "there is no policy here: add a .yaml file, such as `edgeward init` prints");
+            let fix = match sources {
+                [] => "add a .yaml file, such as `edgeward init` prints",
+                _ => "a manifest needs an object of `kind: ConfigMap`, with the policy in its `data`",
+            };
+            let notice = Notice::about(origin, format!("there is no policy here: {fix}"));
             if !options.as_reference {
                 return Err(notice);
             }
@@ -122,8 +125,13 @@ impl Policy {
 
 /// The files of a ConfigMap, padded so that messages give lines of the manifest. Other objects have none.
 fn files_in_manifest(manifest: &Node, name: &str, padded: &mut usize) -> Parsed<Vec<SourceFile>> {
-    let is_config_map = manifest.entry("kind").and_then(Node::scalar) == Some("ConfigMap");
-    let Some(data) = manifest.entry("data").filter(|_| is_config_map) else { return Ok(Vec::new()) };
+    let kind = manifest.entry("kind").and_then(Node::scalar);
+    // `kubectl get` prints several objects so.
+    if let (Some("List"), Some(list)) = (kind, manifest.entry("items")) {
+        let files = list.items().iter().map(|item| files_in_manifest(item, name, padded));
+        return Ok(files.collect::<Parsed<Vec<_>>>()?.concat());
+    }
+    let (Some("ConfigMap"), Some(data)) = (kind, manifest.entry("data")) else { return Ok(Vec::new()) };
     let file = |(key, _, value): (&str, &Node, &Node)| {
         let lines = (value.at.line as usize).saturating_sub(1);
         *padded += lines;

@@ -32,6 +32,9 @@ pub use self::syntax::{
     read_sources,
 };
 
+/// The JSON Schema of a policy, for editors. A test holds it to the loader.
+pub const SCHEMA: &str = include_str!("policy.schema.json");
+
 pub struct Domain {
     pub name: Arc<str>,
     pub file: String,

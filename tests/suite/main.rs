@@ -37,6 +37,7 @@ mod redis;
 mod reload;
 mod replicas;
 mod replies;
+mod schema;
 mod simulation;
 mod state;
 mod stores;

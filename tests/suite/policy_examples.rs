@@ -23,17 +23,23 @@ fn yaml_blocks(page: &str) -> Vec<String> {
     blocks
 }
 
-#[test]
-fn every_policy_in_the_readme_and_the_docs_loads() {
+/// Each policy in the README and the docs, after the name of its page.
+pub fn in_the_manual() -> Vec<(String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let readme = Some(root.join("README.md")).filter(|path| path.exists());
-    let mut policies = 0;
+    let mut policies = Vec::new();
     for page in pages(&root.join("docs")).into_iter().chain(readme) {
-        let blocks = yaml_blocks(&fs::read_to_string(&page).unwrap());
-        for block in blocks.iter().filter(|block| block.lines().any(|line| line.starts_with("domain:"))) {
-            Policy::from_text(&page.display().to_string(), block).unwrap_or_else(|error| panic!("{error}"));
-            policies += 1;
-        }
+        let blocks = yaml_blocks(&fs::read_to_string(&page).unwrap()).into_iter();
+        let blocks = blocks.filter(|block| block.lines().any(|line| line.starts_with("domain:")));
+        policies.extend(blocks.map(|block| (page.display().to_string(), block)));
     }
-    assert!(policies >= 5, "only {policies} policies were found");
+    assert!(policies.len() >= 5, "only {} policies were found", policies.len());
+    policies
+}
+
+#[test]
+fn every_policy_in_the_readme_and_the_docs_loads() {
+    for (page, text) in in_the_manual() {
+        Policy::from_text(&page, &text).unwrap_or_else(|error| panic!("{error}"));
+    }
 }

@@ -9,6 +9,34 @@ fn names(policy: &Policy) -> Vec<&str> {
     layers(policy).rules().map(|rule| rule.name.as_str()).collect()
 }
 
+const CLEAN: &str = "domain: edge
+limits:
+  - name: api
+    when:
+      methods: [POST]
+      paths: [/api/**]
+    key: [ip]
+    rate: [10/min]
+    refuse:
+      body: |
+        Slow
+        down
+descriptors:
+  - key: user
+    value: ann
+    rate_limit:
+      requests_per_unit: 5
+      unit: hour
+";
+
+/// All that `CLEAN` says, as it was understood.
+fn meaning(policy: &Policy) -> String {
+    let [limit] = layers(policy).limits.all() else { panic!("there should be one limit") };
+    let (rule, paths) = (&limit.rule, Vec::from_iter(limit.rule.when.paths.iter().map(|path| path.text())));
+    let tree = Vec::from_iter(policy.domain(b"edge").unwrap().tree.limits().map(|limit| (&limit.path, &limit.quotas)));
+    format!("{:?}", (&rule.name, &rule.when.methods, paths, &limit.key.facts, &limit.quotas, &rule.refuse.body, tree))
+}
+
 fn encodings(text: &str) -> Vec<Vec<u8>> {
     let crlf = text.replace('\n', "\r\n");
     let encode = |text: String| {
@@ -36,6 +64,31 @@ fn any_encoding_and_line_ending_gives_the_same_rules_and_lines() {
 }
 
 #[test]
+fn each_way_to_type_and_save_a_policy_gives_the_clean_files_result() {
+    let typed = [
+        ("domain", "---\ndomain"),
+        ("domain", "%YAML 1.2\n--- # the edge\ndomain"),
+        ("10/min", "10 per minute"),
+        ("10/min", "10 / Min"),
+        ("POST", "post"),
+        ("[POST]", "POST"),
+        ("[/api/**]", "/api/**"),
+        ("[ip]", "ip"),
+        ("[10/min]", "10/min"),
+        ("- name", "  name"),
+        ("hour", "HOUR"),
+    ];
+    let clean = meaning(&load(CLEAN));
+    for text in typed.map(|(old, new)| CLEAN.replace(old, new)).into_iter().chain([CLEAN.into()]) {
+        assert_eq!(meaning(&load(&text)), clean, "{text}");
+        for bytes in [encodings(&text), encodings(&manifest(&text))].concat() {
+            let policy = Policy::load("policy", &[SourceFile::decode("policy".into(), &bytes).unwrap()]);
+            assert_eq!(meaning(&policy.unwrap_or_else(|error| panic!("{error}\n{text}"))), clean, "{text}");
+        }
+    }
+}
+
+#[test]
 fn another_encoding_is_refused_at_its_first_foreign_byte() {
     let error = SourceFile::decode("policy".into(), b"domain: edge\n# caf\xe9\n").unwrap_err();
     assert!(error.at.line == 2 && error.message.contains("save the file as UTF-8"), "{error}");
@@ -54,7 +107,14 @@ fn a_config_map_manifest_loads_and_tells_its_own_lines() {
         let error = fault(&manifest(&text));
         assert_eq!((error.file.as_str(), error.at.line), ("policy.yaml[edge.yaml]", line));
     }
-    assert!(fault("apiVersion: v1\nkind: Service").message.contains("there is no policy here"));
+    assert!(fault("apiVersion: v1\nkind: Service").message.contains("there is no policy here: a manifest needs"));
+}
+
+#[test]
+fn a_list_from_kubectl_gives_the_policies_of_its_config_maps() {
+    let config_map = serde_json::json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"edge.yaml": CLEAN}});
+    let text = format!("apiVersion: v1\nitems:\n- {{apiVersion: v1, kind: Service}}\n- {config_map}\nkind: List\n");
+    assert_eq!(meaning(&load(&text)), meaning(&load(CLEAN)));
 }
 
 #[test]

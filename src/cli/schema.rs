@@ -1,0 +1,5 @@
+//! `edgeward schema`.
+
+pub fn run() -> anyhow::Result<()> {
+    super::print(crate::policy::SCHEMA)
+}
