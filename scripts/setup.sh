@@ -21,7 +21,7 @@ usage: scripts/setup.sh WHAT...
 
 Groups:
   demo        cc rust python envoy
-  test        demo, and redis valkey redis-6.2 kubernetes venv chromium altcha
+  test        demo, and redis valkey redis-6.2 kubernetes promtool venv chromium altcha
   lint        cc rust-lints venv shellcheck
   all         test and lint
 
@@ -34,6 +34,7 @@ Single tools:
   valkey      .tools/valkey, from conda-forge with micromamba
   redis-6.2   .tools/redis-6.2, the oldest Redis supported, likewise
   kubernetes  .tools/kubernetes, with an API server, etcd, kubectl and Helm, likewise
+  promtool    .tools/bin/promtool, unpacked from Debian's package unless it is on PATH
   venv        .tools/venv, with ruff, mypy and Django
   shellcheck  ShellCheck
   chromium    Chromium and ChromeDriver
@@ -46,9 +47,10 @@ die() { say "$@"; exit 1; }
 have() { command -v "$1" >/dev/null; }
 
 apt_updated=false
-apt_install() {
+# apt_prepare PACKAGE... sets `apt` to the command, and refreshes the lists.
+apt_prepare() {
   have apt-get || die "there is no apt-get here: install your system's equivalent of '$*', then try again"
-  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
   if ((EUID != 0)); then
     have sudo || die "there is no sudo here: run 'apt-get install $*' as root, then try again"
     apt=(sudo "${apt[@]}")
@@ -59,6 +61,10 @@ apt_install() {
     "${apt[@]}" update || say "apt-get update failed; trying with the lists at hand"
     apt_updated=true
   fi
+}
+
+apt_install() {
+  apt_prepare "$@"
   "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || die "apt-get could not install $*"
 }
 
@@ -185,12 +191,27 @@ setup_altcha() {
   stamp "$folder" "$ALTCHA_VERSION"
 }
 
+# Unpacked, since installing the package `prometheus` would start a server.
+setup_promtool() {
+  have promtool && return
+  local folder=$TOOLS/promtool
+  apt_prepare promtool
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  # Older releases have it only within `prometheus`.
+  (cd "$folder" && { apt-get -qq download promtool 2>/dev/null || apt-get -qq download prometheus; }) ||
+    die "apt-get could not download promtool"
+  dpkg-deb --fsys-tarfile "$folder"/*.deb | tar -x -C "$folder" ./usr/bin/promtool
+  rm "$folder"/*.deb
+  link_tool "$folder/usr/bin/promtool" promtool
+}
+
 setup() {
   local what
   for what; do
     case $what in
       demo) setup cc rust python envoy ;;
-      test) setup demo redis valkey redis-6.2 kubernetes venv chromium altcha ;;
+      test) setup demo redis valkey redis-6.2 kubernetes promtool venv chromium altcha ;;
       lint) setup cc rust-lints venv shellcheck ;;
       all) setup lint test ;;
       cc) setup_cc ;;
@@ -202,6 +223,7 @@ setup() {
       valkey) make_conda "$TOOLS/valkey" "$CONDA_VALKEY" ;;
       redis-6.2) make_conda "$TOOLS/redis-6.2" "$CONDA_OLDEST_REDIS" ;;
       kubernetes) make_conda "$TOOLS/kubernetes" "${CONDA_KUBERNETES[@]}" ;;
+      promtool) setup_promtool ;;
       venv) make_venv "$TOOLS/venv" "${PYTHON_PACKAGES[@]}" ;;
       shellcheck) have shellcheck || apt_install shellcheck ;;
       chromium) { have chromium && have chromedriver; } || apt_install chromium chromium-driver ;;

@@ -33,7 +33,7 @@ autoscaling:
   maxReplicas: 10
   cpuPercent: 70
 
-# For the Prometheus Operator.
+# A PodMonitor and alerts for the Prometheus Operator, and a dashboard for Grafana's sidecar.
 monitoring:
   enabled: false
   namespace: monitoring

@@ -35,4 +35,13 @@ spec:
     - name: edgeward
       rules:
         {{- .Files.Get "alerts.yaml" | trim | nindent 8 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels: {grafana_dashboard: "1"}
+data:
+  edgeward.json: {{ .Files.Get "dashboard.json" | toJson }}
 {{- end }}

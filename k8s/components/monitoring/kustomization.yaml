@@ -4,3 +4,10 @@ kind: Component
 resources:
   - scrape.yaml
   - alerts.yaml
+configMapGenerator:
+  - name: edgeward-dashboard
+    namespace: edgeward
+    files: [edgeward.json=dashboard.json]
+    options:
+      disableNameSuffixHash: true
+      labels: {grafana_dashboard: "1"} # Grafana's sidecar looks for this

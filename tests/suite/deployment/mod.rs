@@ -1,12 +1,12 @@
 //! The files in `k8s/` and `compose/`, and what an installed binary offers.
 
 mod api_server;
+mod monitoring;
 mod pod;
 mod render;
 
 use std::fs;
 
-use edgeward::policy::presets;
 use serde_json::{Value, json};
 
 use self::api_server::ApiServer;
@@ -89,19 +89,6 @@ fn only_the_proxy_reaches_the_grpc_port_in_each_overlay() {
         for selector in ["namespaceSelector", "podSelector"] {
             assert!(!peer[selector]["matchLabels"].as_object().unwrap().is_empty(), "{folder}");
         }
-    }
-}
-
-#[tokio::test]
-async fn every_alert_reads_a_metric_that_a_fresh_replica_has() {
-    let service = crate::support::Service::start(crate::support::StoreKind::Redis, presets::BUILT_IN).await;
-    let (scrape, objects) = (service.scrape().await.0, Tools::new().kustomize("k8s/overlays/monitoring"));
-    let alerts = objects.0["PrometheusRule/edgeward"]["spec"]["groups"][0]["rules"].as_array().unwrap();
-    assert!(!alerts.is_empty());
-    for alert in alerts {
-        let mut words = alert["expr"].as_str().unwrap().split(['(', ')', '[']);
-        let metric = words.find(|word| word.starts_with("edgeward_")).unwrap();
-        assert!(scrape.contains(&format!("# TYPE {metric} ")), "{metric}");
     }
 }
 
