@@ -20,6 +20,8 @@ services:
       - --state=/var/lib/edgeward/state
     environment:
       EDGEWARD_SECRET: ${EDGEWARD_SECRET:?set it to a long random text, and keep it}
+      # With one: docker compose exec edgeward /bin/edgeward status
+      EDGEWARD_ADMIN_TOKEN: ${EDGEWARD_ADMIN_TOKEN:-}
     volumes:
       # The folder, since a mounted file does not follow an editor that replaces it.
       - ./policy:/etc/edgeward:ro

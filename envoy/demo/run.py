@@ -1,6 +1,8 @@
 """Runs Envoy, edgeward and the demo application on their usual ports until Ctrl-C."""
 
 import argparse
+import os
+import secrets
 import sys
 import time
 
@@ -19,8 +21,13 @@ Lock an account:
     curl -i {site}/auth/login -d email=bob@example.com -d password=wrong
   done
 
-See the metrics:
-  curl {metrics}
+See who is refused, and unlock the account:
+  export EDGEWARD_ADMIN_TOKEN={token}
+  {edgeward} top
+  {edgeward} unlock bob@example.com
+
+The status page takes that token too: {http}/ui
+The metrics are at {http}/metrics
 
 Ctrl-C stops all three.
 """
@@ -33,11 +40,14 @@ def main() -> None:
     args = parser.parse_args()
 
     ports = stack.Ports()
-    site, metrics = f"http://127.0.0.1:{ports.envoy}", f"http://127.0.0.1:{ports.http}/metrics"
+    site, http = f"http://127.0.0.1:{ports.envoy}", f"http://127.0.0.1:{ports.http}"
+    # A token of the user's own is never printed, so this run gets a new one.
+    token = os.environ["EDGEWARD_ADMIN_TOKEN"] = secrets.token_hex(12)
+    hints = THINGS_TO_TRY.format(site=site, http=http, token=token, edgeward=args.edgeward)
     try:
         servers = stack.running(args.edgeward, args.envoy, ports, quiet=False, policy=args.policy)
         with servers as up:
-            print(THINGS_TO_TRY.format(site=site, metrics=metrics), flush=True)
+            print(hints, flush=True)
             while True:
                 time.sleep(0.5)
                 for server in up:

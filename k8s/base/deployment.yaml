@@ -51,6 +51,9 @@ spec:
             - name: EDGEWARD_SECRET
               valueFrom:
                 secretKeyRef: {name: edgeward, key: secret}
+            - name: EDGEWARD_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: edgeward, key: admin-token, optional: true}
             - name: EDGEWARD_REDIS
               value: redis://edgeward-redis:6379
           ports:

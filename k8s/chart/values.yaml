@@ -8,7 +8,7 @@ resources:
 
 # The policy's text, as from `--set-file policy=policy.yaml`. Empty means the built-in policy.
 policy: ""
-# A Secret of yours, whose key `secret` becomes EDGEWARD_SECRET.
+# A Secret of yours, whose key `secret` becomes EDGEWARD_SECRET. Its key `admin-token`, if any, turns the admin API on.
 secretName: edgeward
 # Further flags of `serve`, and further variables.
 extraArgs: []

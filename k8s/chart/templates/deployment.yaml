@@ -60,6 +60,9 @@ spec:
             - name: EDGEWARD_SECRET
               valueFrom:
                 secretKeyRef: {name: {{ quote .Values.secretName }}, key: secret}
+            - name: EDGEWARD_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.secretName }}, key: admin-token, optional: true}
             - name: {{ ternary "REDIS_URL" "EDGEWARD_REDIS" .Values.ratelimit.enabled }}
               {{- if .Values.redis.secretName }}
               valueFrom:

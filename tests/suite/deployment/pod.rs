@@ -16,6 +16,7 @@ use crate::support::metrics::Scrape;
 use crate::support::process::{Port, Process, edgeward};
 use crate::support::*;
 
+const ADMIN_TOKEN: &str = "a-long-random-token";
 const REDIS_PASSWORD: &str = "a password, with @ and /";
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -96,6 +97,7 @@ impl Pod {
                 None => localize(&variable["value"]),
                 Some("url") => format!("redis://{}", redis.address()),
                 Some("password") => REDIS_PASSWORD.to_owned(),
+                Some("admin-token") => ADMIN_TOKEN.to_owned(),
                 Some(_) => "a long random text".to_owned(),
             };
             command.env(text(&variable["name"]), value);
@@ -135,6 +137,7 @@ impl Pod {
             scrape.sum("edgeward_replicas", &[]) == 1 && scrape.sum("edgeward_store_degraded", &[]) == 0
         };
         eventually("it has reached Redis", uses_redis).await;
+        assert_eq!(Request::get("/v1/status").bearer(ADMIN_TOKEN).send(self.http()).await.status, 200);
     }
 }
 
