@@ -2,11 +2,14 @@
 
 mod admin;
 mod check;
+mod chosen;
+mod explain;
 mod init;
 mod logging;
 mod proxy;
 mod ratelimit;
 mod redis;
+mod replay;
 mod schema;
 mod serve;
 
@@ -36,6 +39,10 @@ enum Command {
     Init(init::Init),
     /// Print the JSON Schema of policies, for editors
     Schema,
+    /// Say which rules a request meets, under which key, and why not the others
+    Explain(Box<explain::Explain>),
+    /// Run a policy over an access log: whom it would have refused, and what limits would spare them
+    Replay(replay::Replay),
     /// Print the Envoy configuration that a policy needs
     Envoy(Box<proxy::Envoy>),
     /// Print the resources that a policy needs on an Istio gateway
@@ -64,6 +71,8 @@ pub fn run() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Init(init) => init.run(),
         Command::Schema => schema::run(),
+        Command::Explain(explain) => explain.run(),
+        Command::Replay(replay) => replay.run(),
         Command::Envoy(envoy) => envoy.run(),
         Command::Istio(istio) => istio.run(),
         Command::EnvoyGateway(gateway) => gateway.run(),
@@ -95,4 +104,8 @@ fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+fn print_report(report: &(impl std::fmt::Display + serde::Serialize), as_json: bool) -> anyhow::Result<()> {
+    print(&if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() })
 }

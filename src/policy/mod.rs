@@ -21,7 +21,8 @@ pub use self::domain::{HeaderStyle, Layers};
 pub use self::facts::{FactSource, Origin};
 pub use self::load::LoadOptions;
 pub use self::matching::{
-    CallerName, Condition, Facts, KeySpec, Keyed, LABELS_IN_DOUBT, PathPattern, Request, parse_address, push_address,
+    CallerName, Condition, Facts, IfMissing, KeySpec, Keyed, LABELS_IN_DOUBT, PathPattern, Request, Unmet,
+    parse_address, push_address,
 };
 pub use self::rules::{
     AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Refuse, Response, Rule, Scope,

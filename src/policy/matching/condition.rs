@@ -53,6 +53,15 @@ impl OneOf {
     }
 }
 
+/// A part of a condition that a request fails.
+pub enum Unmet<'a> {
+    Caller,
+    Fact(&'a OneOf),
+    Path,
+    Upgrade,
+    Network,
+}
+
 /// Every part that is given must hold.
 #[derive(Default)]
 pub struct Condition {
@@ -129,12 +138,31 @@ impl Condition {
     }
 
     pub fn matches_but_for_method(&self, request: &Request<'_>) -> bool {
-        self.authenticated.is_none_or(|authenticated| authenticated == request.is_authenticated)
-            && self.facts.iter().all(|fact| fact.matches(request))
-            && (self.paths.is_empty()
-                || request.path.as_ref().is_some_and(|path| self.paths.iter().any(|p| p.matches(path))))
-            && self.upgrade.is_none_or(|upgrade| upgrade == request.raw("upgrade").is_some())
-            && self.networks.as_ref().is_none_or(|networks| request.ip.is_some_and(|ip| networks.contains(ip)))
+        self.unmet_but_for_method(request).is_none()
+    }
+
+    /// The first part that does not hold.
+    pub fn unmet_but_for_method(&self, request: &Request<'_>) -> Option<Unmet<'_>> {
+        let has_path = || request.path.as_ref().is_some_and(|path| self.paths.iter().any(|p| p.matches(path)));
+        if self.authenticated.is_some_and(|authenticated| authenticated != request.is_authenticated) {
+            Some(Unmet::Caller)
+        } else if let Some(values) = self.facts.iter().find(|fact| !fact.matches(request)) {
+            Some(Unmet::Fact(values))
+        } else if !self.paths.is_empty() && !has_path() {
+            Some(Unmet::Path)
+        } else if self.upgrade.is_some_and(|upgrade| upgrade != request.raw("upgrade").is_some()) {
+            Some(Unmet::Upgrade)
+        } else if self.networks.as_ref().is_some_and(|networks| request.ip.is_none_or(|ip| !networks.contains(ip))) {
+            Some(Unmet::Network)
+        } else {
+            None
+        }
+    }
+
+    /// The facts that it looks at, beside the method, the path and whether the caller is authenticated.
+    pub fn facts_read(&self) -> impl Iterator<Item = &str> {
+        let compared = self.facts.iter().map(|values| values.fact.as_str());
+        compared.chain(self.upgrade.map(|_| "upgrade")).chain(self.networks.as_ref().map(|_| "ip"))
     }
 
     /// Like `matches`, for a condition that lifts a rule: a path in doubt earns nothing.

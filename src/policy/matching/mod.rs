@@ -10,7 +10,7 @@ mod request;
 
 pub use address::parse_address;
 pub use caller::CallerName;
-pub use condition::{Condition, Seen};
+pub use condition::{Condition, Seen, Unmet};
 pub use index::Indexed;
 pub use key::{IfMissing, KeySpec, Keyed, push_address};
 pub use path::{Path, PathPattern};

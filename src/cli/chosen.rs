@@ -1,0 +1,37 @@
+//! The policy, and the one domain of it, that a command is about.
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+
+use crate::policy::{Domain, Policy, presets};
+use crate::reload::PolicySource;
+
+#[derive(clap::Args)]
+pub struct Chosen {
+    /// A policy file, a folder of them, or a ConfigMap manifest [default: the built-in policy]
+    #[arg(long, value_name = "PATH")]
+    policy: Option<PathBuf>,
+    /// The domain to use, if the policy has several
+    #[arg(long, value_name = "NAME")]
+    domain: Option<String>,
+}
+
+pub fn load(source: &PolicySource) -> anyhow::Result<Policy> {
+    Ok(source.load(&source.read()?)?)
+}
+
+impl Chosen {
+    pub fn policy(&self) -> anyhow::Result<Policy> {
+        load(&self.policy.clone().map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path))
+    }
+
+    pub fn domain_of<'a>(&self, policy: &'a Policy) -> anyhow::Result<&'a Domain> {
+        let is_chosen = |domain: &&Domain| self.domain.as_deref().is_none_or(|chosen| *chosen == *domain.name);
+        let [domain] = policy.domains().filter(is_chosen).collect::<Vec<_>>()[..] else {
+            let names: Vec<_> = policy.domains().map(|domain| &domain.name).collect();
+            bail!("the policy has the domains {names:?}: choose one of them with --domain");
+        };
+        Ok(domain)
+    }
+}
