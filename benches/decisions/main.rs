@@ -11,6 +11,7 @@ mod latency;
 mod memory;
 mod process;
 mod proxied;
+mod replay;
 mod server;
 mod work;
 
@@ -31,6 +32,7 @@ enum Part {
     Memory,
     Envoy,
     Engine,
+    Replay,
 }
 
 #[derive(Parser)]
@@ -82,6 +84,9 @@ fn main() -> Result<()> {
     let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
     if wants(Part::Engine) {
         engine::run(&options)?;
+    }
+    if wants(Part::Replay) {
+        replay::run(&options)?;
     }
     process::pin_self(process::DRIVER_CORE)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

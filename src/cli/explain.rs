@@ -4,7 +4,7 @@ use anyhow::ensure;
 use url::{Position, Url, form_urlencoded};
 
 use super::chosen::Chosen;
-use crate::explain::{FORM, Question, explain};
+use crate::explain::{Question, explain};
 use crate::policy::{Facts, parse_address};
 
 type Pair = (String, String);
@@ -108,7 +108,7 @@ impl Explain {
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.field).finish();
         let question = Question {
             facts: as_bytes(&facts),
-            headers: [as_bytes(&self.header), vec![FORM]].concat(),
+            headers: as_bytes(&self.header),
             body: body.as_bytes(),
             descriptors: self.descriptor.iter().map(|Entries(entries)| as_bytes(entries)).collect(),
         };

@@ -22,6 +22,7 @@ pub fn effect_of(
     effect.unwrap_or_else(|unreadable| Effect::Refuses { reason: unreadable.to_string() })
 }
 
+/// Follows the engine's `Attempt::is_for`, and a property test holds the two equal.
 fn unmet(
     rule: &Rule,
     request: &Request<'_>,
@@ -34,7 +35,11 @@ fn unmet(
     if submission.overrides_method() {
         return Err(Unreadable::MethodOverride);
     }
-    let is_head_of_get = submission.method == "HEAD" && rule.when.methods.iter().any(|method| method == "GET");
+    let lists = |method: &str| rule.when.methods.iter().any(|listed| listed == method);
+    if submission.method == "POST" && !lists("POST") {
+        submission.fields()?;
+    }
+    let is_head_of_get = submission.method == "HEAD" && lists("GET");
     if !rule.when.has_method(request) && !is_head_of_get {
         return Ok(Some(other_method(rule)));
     }

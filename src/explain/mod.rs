@@ -14,14 +14,13 @@ pub use self::terms::{AnyRule, period_text, tree_terms};
 use crate::credentials::Submission;
 use crate::policy::{CallerName, Condition, Domain, Facts, KeySpec, Keyed, Layers, Request, Rule};
 
-pub const FORM: (&[u8], &[u8]) = (b"content-type", b"application/x-www-form-urlencoded");
-
 #[derive(Default)]
 pub struct Question<'a> {
     /// Empty where only descriptors are asked about.
     pub facts: Facts<'a>,
     /// What a login or a sign-up sees of the request.
     pub headers: Facts<'a>,
+    /// A URL-encoded form.
     pub body: &'a [u8],
     pub descriptors: Vec<Facts<'a>>,
 }
@@ -78,10 +77,11 @@ pub fn explain(domain: &Domain, question: &Question<'_>) -> Explanation {
     let line_of = |condition: &Condition| condition.at.line;
     let blocked_by = layers.block.all().iter().find(|block| is_asked && block.matches(request)).map(line_of);
     let exempted_by = layers.exempt.all().iter().find(|exempt| is_asked && exempt.excuses(request)).map(line_of);
+    let headers = form_headers(request, question.headers.iter().copied());
     let submission = Submission {
         method: request.method.as_deref().and_then(|method| str::from_utf8(method).ok()).unwrap_or_default(),
         target: request.raw("path").unwrap_or_default(),
-        headers: &question.headers,
+        headers: &headers,
         body: question.body,
     };
     let finding = |any: AnyRule<'_>| {
@@ -121,6 +121,12 @@ pub fn explain(domain: &Domain, question: &Question<'_>) -> Explanation {
         rules: AnyRule::all(layers).filter(|_| is_asked).map(finding).chain(in_tree).collect(),
         unmatched_descriptors,
     }
+}
+
+/// The headers that ext_authz would get with a request whose body is a form.
+pub fn form_headers<'a>(request: &Request<'a>, others: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Facts<'a> {
+    let form: (&[u8], &[u8]) = (b"content-type", b"application/x-www-form-urlencoded");
+    others.chain([form]).chain(request.raw("upgrade").map(|value| (&b"upgrade"[..], value))).collect()
 }
 
 fn normal_facts(facts: &Facts<'_>, request: &Request<'_>, layers: &Layers) -> Vec<String> {

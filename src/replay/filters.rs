@@ -17,7 +17,7 @@ use crate::engine::{
     Authorization, AuthzCall, Call, CallError, Charged, Deadline, Decision, Descriptor, Engine, RuleName, Ruling,
     Sighting, Watcher,
 };
-use crate::explain::{AnyRule, FORM};
+use crate::explain::{AnyRule, form_headers};
 use crate::policy::{CallerName, Domain, Facts, Layers, LoginRule, Request};
 use crate::store::{KeyMaker, Store, StoreSettings};
 use crate::telemetry::Metrics;
@@ -94,8 +94,7 @@ impl Filters {
             return Checked::Allowed(None);
         };
         let named = stand_in.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-        let upgrade = request.raw("upgrade").map(|value| (&b"upgrade"[..], value));
-        let headers: Facts<'_> = named.chain([FORM]).chain(upgrade).collect();
+        let headers = form_headers(&request, named);
         // An account in the query would contradict the made-up one.
         let target = request.raw("path").and_then(|path| path.split(|&byte| byte == b'?').next()).unwrap_or_default();
         let method = String::from_utf8_lossy(request.method.as_deref().unwrap_or_default());

@@ -74,8 +74,11 @@ impl Lines {
             return Ok(Some(Err(Skip::TooLong)));
         }
         // Files that were joined have a mark in the middle.
-        let text = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii();
-        Ok(Some(Ok(Line { text, is_whole: self.line.last().is_some_and(is_line_end) })))
+        let text = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii_start();
+        Ok(Some(Ok(match text {
+            [text @ .., b'\n' | b'\r'] => Line { text, is_whole: true },
+            text => Line { text, is_whole: false },
+        })))
     }
 
     /// Keeps no more of a line than shows it to be too long.
@@ -98,8 +101,4 @@ impl Lines {
             }
         }
     }
-}
-
-fn is_line_end(byte: &u8) -> bool {
-    matches!(byte, b'\n' | b'\r')
 }

@@ -30,7 +30,11 @@ impl<'c> Reader<'c> {
         while let Some(line) = self.lines.read().map_err(|error| failed(&self.name, &error))? {
             let record = match line {
                 Ok(line) => {
-                    let Some(text) = self.unwrapper.unwrap(line.text).filter(|text| !text.is_empty()) else { continue };
+                    let Some(text) =
+                        self.unwrapper.unwrap(line.text).map(<[u8]>::trim_ascii).filter(|text| !text.is_empty())
+                    else {
+                        continue;
+                    };
                     parse(text, self.columns, self.settings, reading).map_err(|cause| match cause {
                         Skip::UnknownFormat | Skip::BadJson if !line.is_whole && !reading.formats.is_empty() => {
                             Skip::Cut

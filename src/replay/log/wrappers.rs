@@ -45,7 +45,7 @@ impl Unwrapper {
             self.joined.extend_from_slice(piece);
         }
         self.is_open = !is_last;
-        is_last.then(|| self.joined.trim_ascii())
+        is_last.then_some(&self.joined)
     }
 }
 
