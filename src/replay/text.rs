@@ -42,15 +42,19 @@ impl Display for Report {
         if !self.log.has_milliseconds {
             writeln!(f, "The log's clock has whole seconds, so all requests of a second arrive at once.")?;
         }
-        writeln!(f, "The policy refuses {}.", share(self.refused, self.requests, "request"))?;
+        let (replayed, others): (Vec<_>, Vec<_>) = self.rules.iter().partition(|rule| rule.result.is_some());
+        write!(f, "The policy refuses {}", share(self.refused, self.requests, "request"))?;
+        match others.len() as u64 {
+            0 => writeln!(f, "."),
+            unknown => writeln!(f, ", without {} that the log has no facts for.", count(unknown, "rule")),
+        }?;
         if self.refused_in_log > 0 {
             let (in_log, in_both) = (grouped(self.refused_in_log), grouped(self.refused_in_both));
             writeln!(f, "A limiter refused {in_log} at the time; the policy refuses {in_both} of those.")?;
         }
-        let (replayed, others): (Vec<_>, Vec<_>) = self.rules.iter().partition(|rule| rule.result.is_some());
         replayed.iter().try_for_each(|rule| write!(f, "\n{rule}"))?;
         if !others.is_empty() {
-            writeln!(f, "\nNot replayed, and left out of these figures")?;
+            writeln!(f, "\nNot replayed")?;
         }
         for RuleReport { name, kind, lacks, .. } in others {
             let facts: Vec<_> = lacks.iter().map(|lack| lack.fact.as_str()).collect();

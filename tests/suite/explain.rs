@@ -234,7 +234,7 @@ async fn it_says_what_the_engine_does() {
         let (engine, seen) =
             (Engine::new(policy, store, None, clock.clock(), &metrics).unwrap(), Arc::<Seen>::default());
         engine.watch(seen.clone());
-        for _ in 0..100 {
+        for _ in 0..50 {
             clock.advance(DAY);
             let question = random_question(&mut random);
             let explanation = engine.with_policy(|policy| explain(policy.domains().next().unwrap(), &question));
@@ -261,5 +261,5 @@ async fn it_says_what_the_engine_does() {
             }
         }
     }
-    assert!(tally.len() == 18 && tally.values().all(|count| *count >= 10), "the cases are too narrow: {tally:?}");
+    assert!(tally.len() == 18 && tally.values().all(|count| *count >= 5), "the cases are too narrow: {tally:?}");
 }

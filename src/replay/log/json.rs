@@ -9,7 +9,8 @@ use super::Skip;
 use super::columns::{Columns, Field, Row};
 
 pub fn parse<'a>(line: &'a str, columns: &Columns, row: &mut Row<'a>) -> Result<(), Skip> {
-    let mut parser = serde_json::Deserializer::from_str(line);
+    // An export may be an array with one object on each line.
+    let mut parser = serde_json::Deserializer::from_str(line.trim_end_matches(','));
     let has_level = parser.deserialize_map(Object { columns, row }).map_err(|_| Skip::BadJson)?;
     parser.end().map_err(|_| Skip::BadJson)?;
     match (row.at(Field::Method as usize), row.at(Field::Path as usize)) {

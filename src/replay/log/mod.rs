@@ -75,7 +75,7 @@ impl Skip {
         match self {
             Self::UnknownFormat => "not Envoy's or Istio's default format, JSON, or nginx's combined format",
             Self::OtherFormat => "not in the format that --format names",
-            Self::BadJson => "not one whole JSON object: `jq -c` puts each on a line",
+            Self::BadJson => "not one whole JSON object: put each on a line of its own, as `jq -c` does",
             Self::NoTime => "no time that can be read: log %START_TIME%, in JSON as `start_time`",
             Self::NoRequest => "no method or no path: log them as `method` and `path`",
             Self::TooLong => "longer than 1 MiB",

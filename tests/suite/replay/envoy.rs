@@ -140,6 +140,8 @@ impl Logged {
         assert_eq!(refused(&report, "register"), [("ip=127.0.0.7", 1)]);
         assert_eq!(refused(&report, "login"), [("ip=127.0.0.8", 2)]);
         assert_eq!(rule(&report, "second")["result"]["met"], 80);
+        assert!(report["log"]["skipped"]["repeated"]["lines"].as_u64() >= Some(2), "{report:#}");
+        assert_eq!(rule(&report, "open")["result"]["met"], 3, "a stream that is logged at intervals is one request");
 
         // The log has the start of a request, and the decision came later. That matters only across a window's end,
         // where it moves one request from one window to another.
@@ -162,8 +164,6 @@ async fn the_default_format_gives_the_refusals_that_happened() {
     logged.send_by_address().await;
     let report = logged.replay().await;
     assert_eq!(report["log"]["formats"], json!(["envoy"]));
-    assert!(report["log"]["skipped"]["repeated"]["lines"].as_u64() >= Some(2), "{report:#}");
-    assert_eq!(rule(&report, "open")["result"]["met"], 3, "a stream that is logged at intervals is one request");
 }
 
 #[tokio::test]

@@ -68,6 +68,7 @@ fn logs_as_people_save_them_give_the_clean_files_result() {
             2026-03-01T00:00:00.000000Z\tinfo\txdsproxy\tconnected\n{\"level\":\"info\",\"msg\":\"up\"}\n";
         let variants: Vec<(&str, Vec<u8>)> = vec![
             ("mark", format!("\u{feff}{clean}").into()),
+            ("commas", each(&|line| format!("{line}{}\n", if line.starts_with('{') { "," } else { "" }))),
             ("crlf", each(&|line| format!("{line}\r\n"))),
             ("cr", each(&|line| format!("{line}\r"))),
             ("blanks", each(&|line| format!("\n  {line} \t\n"))),

@@ -1,8 +1,10 @@
 //! The callers' peaks, and the promise of the suggested limit.
 
+use std::{array, mem};
+
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{line, replay, rule};
 use crate::support::*;
@@ -40,24 +42,34 @@ fn traffic() -> String {
     lines.into_iter().map(|(_, line)| line).collect()
 }
 
+/// As shadow rules, which do not affect each other, all of them share one replay.
+fn results(log: &str, settings: [String; RULES.len()]) -> [Value; RULES.len()] {
+    let (mut policy, mut section) = ("domain: edge\n".to_owned(), "");
+    for (index, ((kind, fixed, ..), settings)) in RULES.into_iter().zip(settings).enumerate() {
+        if mem::replace(&mut section, kind) != kind {
+            policy += &format!("{kind}:\n");
+        }
+        policy += &format!("- {{name: r{index}, shadow: true, key: ip, {fixed} {settings}}}\n");
+    }
+    let report = replay(&policy, log, &[]);
+    array::from_fn(|index| rule(&report, &format!("r{index}"))["result"].clone())
+}
+
 #[test]
 fn the_suggested_limit_spares_all_but_one_caller_in_a_thousand() {
-    let log = traffic();
-    for (kind, fixed, first, is_tight) in RULES {
-        let result = |settings: &str| {
-            let policy = format!("domain: edge\n{kind}: [{{name: it, key: ip, {fixed} {settings}}}]");
-            rule(&replay(&policy, &log, &[]), "it")["result"].clone()
-        };
-        let callers_refused = |settings: &str| result(settings)["callers_refused"].as_u64().unwrap();
-        let (before, allowed) = (result(first), u64::from(CALLERS / 1_000));
-        assert!(before["callers"] == CALLERS && before["callers_refused"].as_u64().unwrap() > allowed, "{before}");
-        let suggestion = before["suggestion"].as_str().unwrap();
-        assert!(callers_refused(suggestion) <= allowed, "{fixed} {suggestion}");
-        if is_tight {
-            let limit = before["peaks"][0]["suggested"].as_u64().unwrap();
-            let lower = suggestion.replace(&limit.to_string(), &(limit - 1).to_string());
-            assert!(callers_refused(&lower) > allowed, "{fixed} {lower}");
-        }
+    let (log, allowed) = (traffic(), u64::from(CALLERS / 1_000));
+    let callers_refused = |result: &Value| result["callers_refused"].as_u64().unwrap();
+    let before = results(&log, RULES.map(|(_, _, first, _)| first.to_owned()));
+    let suggestion = |index: usize| before[index]["suggestion"].as_str().unwrap().to_owned();
+    let one_less = |index: usize| {
+        let limit = before[index]["peaks"][0]["suggested"].as_u64().unwrap();
+        suggestion(index).replacen(&limit.to_string(), &(limit - 1).to_string(), 1)
+    };
+    let (suggested, lower) = (results(&log, array::from_fn(suggestion)), results(&log, array::from_fn(one_less)));
+    for (index, (.., is_tight)) in RULES.into_iter().enumerate() {
+        assert!(before[index]["callers"] == CALLERS && callers_refused(&before[index]) > allowed, "{}", before[index]);
+        assert!(callers_refused(&suggested[index]) <= allowed, "rule {index}: {}", suggested[index]);
+        assert!(!is_tight || callers_refused(&lower[index]) > allowed, "rule {index}: {}", lower[index]);
     }
 }
 
