@@ -59,7 +59,7 @@ pub fn keys_of(login: &LoginRule, request: &Request<'_>, submission: &Submission
     let mut keys = Vec::new();
     if let Some(rule) = &login.account {
         match rule.source.read(submission, None, rule.fold_accents)? {
-            Some(account) => keys.push(CallerName::of_facts([(&b"account"[..], account.folded.as_bytes())], &[])),
+            Some(account) => keys.push(CallerName::of_account(&account.folded)),
             None if rule.may_be_missing => {}
             None => {
                 let flag = match &rule.source {

@@ -4,7 +4,7 @@ use crate::clock::{DAY, HOUR, MINUTE, SECOND};
 use crate::limit::{Algorithm, Lockout, Period, Quota};
 use crate::policy::{
     ChallengeRule, ConcurrencyRule, Cost, KeySpec, Layers, LimitRule, LoginRule, Rule, SignupRule, TreeLimit,
-    format_duration,
+    format_duration, format_period,
 };
 
 #[derive(Clone, Copy)]
@@ -101,12 +101,11 @@ pub fn tree_terms(limit: &TreeLimit) -> String {
 /// As a policy may write it after the slash.
 pub fn period_text(period: Period) -> String {
     match period {
-        Period::Month => "month".into(),
         Period::Every(SECOND) => "s".into(),
         Period::Every(MINUTE) => "min".into(),
         Period::Every(HOUR) => "hour".into(),
         Period::Every(DAY) => "day".into(),
-        Period::Every(length) => format_duration(length),
+        other => format_period(other),
     }
 }
 
