@@ -7,10 +7,7 @@ use serde::Serialize;
 use super::lacks::Has;
 use super::observer::ByKey;
 use super::report::{Caller, rules_of, top_callers};
-use super::run::Run;
-use crate::store::Key;
-
-type Refusals = Vec<(u32, Option<Key>)>;
+use super::run::{Refusals, Run};
 
 /// What one policy alone refuses.
 #[derive(Default)]

@@ -19,6 +19,9 @@ const BUSY_LINE: Patience = Patience { length: 256, time: 1_600 };
 const BUSY_PAUSE: Millis = 20;
 const SHORTEST_HEARTBEAT: Millis = 100;
 
+/// The numbers of the rules that refused a request, each with the caller's key.
+pub type Refusals = Vec<(u32, Option<Key>)>;
+
 /// How many may wait in one line, and for how long.
 #[derive(Clone, Copy)]
 struct Patience {
@@ -67,7 +70,7 @@ pub struct Run<'c> {
     pub filters: Filters,
     pub figures: Figures,
     /// The requests that have had their answer, with what refused them, until someone takes them.
-    pub answered: Vec<(u64, Vec<(u32, Option<Key>)>)>,
+    pub answered: Vec<(u64, Refusals)>,
     clock: ManualClock,
     /// By time, then by the number of the request.
     events: BTreeMap<(Millis, u64), Event<'c>>,

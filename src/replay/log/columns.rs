@@ -130,8 +130,11 @@ impl Columns {
     }
 }
 
-/// One line's values, by column, each with the rank of its key.
-pub struct Row<'a>(SmallVec<[Option<(u8, Cow<'a, [u8]>)>; 24]>);
+/// A value, after the rank of its key.
+type Ranked<'a> = (u8, Cow<'a, [u8]>);
+
+/// One line's values, by column.
+pub struct Row<'a>(SmallVec<[Option<Ranked<'a>>; 24]>);
 
 impl<'a> Row<'a> {
     pub fn new(columns: &Columns) -> Self {
