@@ -76,8 +76,9 @@ pub async fn against_peers(options: &Options) -> Result<()> {
 pub async fn by_policy(options: &Options) -> Result<()> {
     let many_keys = |on_redis| Work::descriptors("100,000 keys", on_redis, 1, 10 * KEYS);
     let as_reference = Work::one_limit(true).with_reference_counting();
+    let watched = Work::one_limit(false).watched();
     let groups = [
-        vec![Work::one_limit(false), Work::built_in(false), many_keys(false), Work::logins(false)],
+        vec![Work::one_limit(false), Work::built_in(false), many_keys(false), Work::logins(false), watched],
         vec![Work::one_limit(true), Work::built_in(true), many_keys(true), Work::logins(true), as_reference],
         vec![Work::descriptor_routes(10), Work::descriptor_routes(10_000)],
         vec![Work::layered_routes(10), Work::layered_routes(10_000)],

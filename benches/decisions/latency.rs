@@ -1,16 +1,19 @@
 //! How long a caller waits: alone, and at a fixed rate of arrivals.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use memchr::memmem;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::driver::{Client, Until, closed_loop};
 use crate::process::{DRIVER_CORE, SERVER_CORE, pin_self};
-use crate::server::{Product, Server};
+use crate::server::{Product, Server, exchange};
 use crate::work::{Work, descriptor_rules};
 use crate::{Options, cpu, median, print_head};
 
@@ -32,7 +35,11 @@ pub async fn run(options: &Options) -> Result<()> {
             let time = median_time(options, async |turn| client.perform(&work, turn).await).await?;
             println!("| {} | {} | {time:.0} |", work.name, product.name());
             if let (Product::Edgeward, Some((_, address))) = (&product, &server.redis) {
-                println!("| A round trip to Redis | `PING` | {:.0} |", redis_round_trip(*address, options).await?);
+                let script_call = script_call_of(*address, async || client.perform(&work, 0).await).await?;
+                for (name, command) in [("`PING`", &b"PING\r\n"[..]), ("That decision's script call", &script_call)] {
+                    let time = redis_round_trip(*address, command, options).await?;
+                    println!("| A bare client of Redis | {name} | {time:.0} |");
+                }
             }
         }
     }
@@ -71,17 +78,34 @@ async fn median_time(options: &Options, call: impl AsyncFn(usize) -> Result<()>)
     Ok(median(times.take()))
 }
 
+/// The command that the server sends for a decision. The slow log keeps it in the form in which it is sent.
+async fn script_call_of(redis: SocketAddr, decide: impl AsyncFn() -> Result<()>) -> Result<Vec<u8>> {
+    exchange(redis, "CONFIG SET slowlog-log-slower-than 0\r\nQUIT\r\n").await?;
+    decide().await?;
+    let (mut stream, mut log) = (TcpStream::connect(redis).await?, Vec::new());
+    stream.write_all(b"SLOWLOG GET 50\r\nCONFIG SET slowlog-log-slower-than 10000\r\nQUIT\r\n").await?;
+    stream.read_to_end(&mut log).await?;
+    let start = memmem::find(&log, b"*6\r\n$7\r\nEVALSHA").context("the slow log has no script call")?;
+    let length = memmem::find(&log[start..], b"127.0.0.1:").context("the slow log names no client")?;
+    Ok(log[start..start + length - b"$15\r\n".len()].to_vec())
+}
+
 /// From the server's core, as the server would see it.
-async fn redis_round_trip(address: std::net::SocketAddr, options: &Options) -> Result<f64> {
+async fn redis_round_trip(redis: SocketAddr, command: &[u8], options: &Options) -> Result<f64> {
     pin_self(SERVER_CORE)?;
-    let stream = tokio::sync::Mutex::new(tokio::net::TcpStream::connect(address).await?);
-    let ping = async |_| {
-        let mut stream = stream.lock().await;
-        stream.write_all(b"PING\r\n").await?;
-        stream.read_exact(&mut [0; b"+PONG\r\n".len()]).await?;
+    let stream = tokio::sync::Mutex::new(TcpStream::connect(redis).await?);
+    let call = async |_| {
+        let (mut stream, mut reply) = (stream.lock().await, [0; 256]);
+        stream.write_all(command).await?;
+        let length = stream.read(&mut reply).await?;
+        ensure!(
+            reply[0] != b'-' && reply[..length].ends_with(b"\r\n"),
+            "Redis said {}",
+            reply[..length].escape_ascii()
+        );
         Ok(())
     };
-    let time = median_time(options, ping).await;
+    let time = median_time(options, call).await;
     pin_self(DRIVER_CORE)?;
     time
 }

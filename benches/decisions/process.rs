@@ -21,6 +21,8 @@ pub fn free_address() -> Result<SocketAddr> {
 
 pub fn pinned(core: &str, program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new("taskset");
+    // No setting of whoever runs the benchmark may reach a server.
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.args(["-c", core]).arg(program).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command
 }

@@ -70,6 +70,7 @@ impl Server {
                 command.args(["serve", "--max-keys", "4000000", "--redis-timeout", "5s", "--policy"]).arg(&policy_file);
                 command.args(["--listen", &address.to_string(), "--http", &http.to_string()]);
                 command.envs(redis_url.map(|url| ("EDGEWARD_REDIS", url)));
+                command.envs(work.is_watched.then_some(("EDGEWARD_ADMIN_TOKEN", "only-for-the-benchmark")));
             }
             Product::Limitador(_) => {
                 std::fs::write(&policy_file, limitador_limits(work.limits))?;
@@ -90,18 +91,18 @@ impl Server {
         }
         let process = Process::listening(&mut command, address).await?;
         let server = Self { product: product.clone(), address, process, redis, policy_file, http, _folder: folder };
-        server.prove_that_it_limits().await?;
+        server.prove_that_it_limits(work).await?;
         Ok(server)
     }
 
     /// A server that admitted everything would be quick too.
-    async fn prove_that_it_limits(&self) -> Result<()> {
+    async fn prove_that_it_limits(&self, work: &Work) -> Result<()> {
         if self.product != Product::Floor {
             // Some peers listen before they have read their rules.
             tokio::time::sleep(Duration::from_millis(300)).await;
             let (client, mut admitted) = (Client::connect(self.address).await?, 0);
             for _ in 0..2 * TIGHT_LIMIT {
-                admitted += u32::from(client.is_admitted(tight_request()).await?);
+                admitted += u32::from(client.is_admitted(tight_request(work.limits)).await?);
             }
             ensure!(
                 admitted == TIGHT_LIMIT,

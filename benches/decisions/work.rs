@@ -23,6 +23,8 @@ pub struct Work {
     pub limits: usize,
     /// edgeward's. Peers get the same rules in their own formats.
     pub policy: String,
+    /// With the admin API on, which ranks the callers.
+    pub is_watched: bool,
     /// Sent in turn.
     pub requests: Vec<Bytes>,
 }
@@ -39,8 +41,9 @@ pub fn request(descriptors: &[&[(&str, &str)]]) -> Bytes {
     })
 }
 
-pub fn tight_request() -> Bytes {
-    request(&[&[("tight", "one")]])
+/// As many descriptors as the work's calls have, since Limitador fails a call that lacks one which a limit names.
+pub fn tight_request(limits: usize) -> Bytes {
+    request(&[&[("tight", "one")][..], &[(LIMITS[1], "one")], &[(LIMITS[2], "one")]][..limits])
 }
 
 fn rule(key: &str, limit: u32) -> String {
@@ -82,7 +85,7 @@ pub fn address_of(caller: usize) -> String {
 impl Work {
     fn new(name: &str, on_redis: bool, policy: String, requests: impl Iterator<Item = Bytes>) -> Self {
         let name = format!("{}, {name}", if on_redis { "Redis" } else { "Memory" });
-        Self { name, on_redis, limits: 1, policy, requests: requests.collect() }
+        Self { name, on_redis, limits: 1, is_watched: false, policy, requests: requests.collect() }
     }
 
     pub fn descriptors(name: &str, on_redis: bool, limits: usize, keys: usize) -> Self {
@@ -100,6 +103,10 @@ impl Work {
 
     pub fn with_reference_counting(self) -> Self {
         Self { name: format!("{}, the reference's counting", self.name), policy: descriptor_rules(false, 0), ..self }
+    }
+
+    pub fn watched(self) -> Self {
+        Self { name: format!("{}, with the admin API on", self.name), is_watched: true, ..self }
     }
 
     /// The calls are spread over all the rules.

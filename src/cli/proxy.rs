@@ -2,25 +2,20 @@
 
 use std::io::Write;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 use ipnet::IpNet;
 
-use crate::policy::{Severity, presets};
+use super::chosen::Chosen;
+use crate::policy::Severity;
 use crate::proxy::{Endpoint, Jwks, Label, Needs, Tokens, Wiring, bootstrap, gateway, istio};
-use crate::reload::PolicySource;
 
 const IN_CLUSTER: &str = "edgeward.edgeward.svc.cluster.local:8081";
 
 #[derive(clap::Args)]
 struct Common {
-    /// A policy file, a folder of them, or a ConfigMap manifest [default: the built-in policy]
-    #[arg(long, value_name = "PATH")]
-    policy: Option<PathBuf>,
-    /// The domain to wire, if the policy has several
-    #[arg(long, value_name = "NAME")]
-    domain: Option<String>,
+    #[command(flatten)]
+    chosen: Chosen,
     /// Verify tokens with the keys at this URL, or in this file, which is copied into the output
     #[arg(long, value_name = "URL|FILE", requires = "issuer")]
     jwks: Option<String>,
@@ -171,13 +166,8 @@ impl Common {
         labels: Vec<Label>,
         write: impl FnOnce(&Needs<'_>, &Wiring) -> Result<String, String>,
     ) -> anyhow::Result<()> {
-        let source = self.policy.map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path);
-        let policy = source.load(&source.read()?)?;
-        let is_chosen = |name: &str| self.domain.as_ref().is_none_or(|chosen| chosen == name);
-        let [domain] = policy.domains().filter(|domain| is_chosen(&domain.name)).collect::<Vec<_>>()[..] else {
-            let names: Vec<_> = policy.domains().map(|domain| &domain.name).collect();
-            bail!("the policy has the domains {names:?}: choose one of them with --domain");
-        };
+        let policy = self.chosen.policy()?;
+        let domain = self.chosen.domain_of(&policy)?;
         let jwks = self.jwks.as_deref().map(read_jwks).transpose()?;
         let tokens = jwks.zip(self.issuer).map(|(jwks, issuer)| Tokens { jwks, issuer, audiences: self.audience });
         let (needs, wiring) =

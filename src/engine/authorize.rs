@@ -16,11 +16,11 @@ use super::ticket::new_id;
 use super::{Active, Deadline, Engine, Gap, HttpReply};
 use crate::credentials::Submission;
 use crate::limit::{AttemptOp, Op, Outcome, Verdict};
-use crate::policy::{CallerName, Layers, Request};
+use crate::policy::{CallerName, Layers, Request, Submitted};
 use crate::store::{Executed, Step};
 use crate::telemetry::catalog;
 
-const MAX_WAITING_FOR_ONE_COUNT: u32 = 256;
+pub const MAX_WAITING_FOR_ONE_COUNT: u32 = 256;
 /// The attempts in the way may be settled on any replica, so the first in line asks again and again.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -142,7 +142,7 @@ impl Engine {
         loop {
             let (mut defences, mut held) = (Vec::new(), Vec::new());
             for layers in &domains {
-                let attempt = Attempt::new(id, &request, submission);
+                let attempt = Attempt { id, sent: Submitted::new(&request, submission) };
                 if let Err(refusal) = self.plan_defences(&active, layers, (&attempt, with_proof), &mut defences) {
                     return Authorization::Refuse(refusal.render(&request));
                 }
@@ -244,6 +244,6 @@ impl Engine {
         let mut headers = vec![("content-type".into(), "application/json".into()), no_store()];
         headers.extend(cross_origin_headers(&layers.allow_origins, request));
         self.count_event(&catalog::CHALLENGES, rule, "issued");
-        Some(HttpReply { status: 200, headers, body: self.new_challenge(challenge.difficulty)? })
+        Some(HttpReply { code: "", status: 200, headers, body: self.new_challenge(challenge.difficulty)? })
     }
 }

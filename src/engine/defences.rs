@@ -1,6 +1,5 @@
 //! From a login or a sign-up to the steps that reserve it.
 
-use std::cell::OnceCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -8,60 +7,24 @@ use super::proof::REMEMBERED_FOR;
 use super::refusal::{Cause, Refusal};
 use super::stats::{Charged, Met, Ruling};
 use super::{Active, Engine, Gap, group_of, key_per, placement_of};
-use crate::credentials::{Account, AccountSource, FieldName, Fields, Submission, Unreadable, fold_account};
+use crate::credentials::{Account, FieldName, Unreadable};
 use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp, Tag};
-use crate::policy::{CallerName, ChallengeRule, Layers, LoginRule, Request, Rule, Scope, SignupRule, push_address};
+use crate::policy::{
+    CallerName, ChallengeRule, Layers, LoginRule, Request, Rule, Scope, SignupRule, Submitted, push_address,
+};
 use crate::store::{Key, Step};
 use crate::telemetry::catalog;
 
-/// One request to a defended path. Its body is parsed at most once.
 pub struct Attempt<'a> {
     pub id: Tag,
-    pub request: &'a Request<'a>,
-    submission: &'a Submission<'a>,
-    fields: OnceCell<Result<Fields, Unreadable>>,
+    pub sent: Submitted<'a>,
 }
 
-impl<'a> Attempt<'a> {
-    pub fn new(id: Tag, request: &'a Request<'a>, submission: &'a Submission<'a>) -> Self {
-        Self { id, request, submission, fields: OnceCell::new() }
-    }
-
-    fn fields(&self) -> Result<&Fields, Unreadable> {
-        self.fields.get_or_init(|| self.submission.fields()).as_ref().map_err(|unreadable| *unreadable)
-    }
-
-    fn account(&self, source: &AccountSource, fold_accents: bool) -> Result<Option<Account>, Unreadable> {
-        source.read(self.submission, source.needs_body().then(|| self.fields()).transpose()?, fold_accents)
-    }
-
+impl Attempt<'_> {
     /// A form may carry the widget's field empty, so the header is looked at first.
     fn proof(&self) -> Option<Vec<u8>> {
-        let in_body = || Some(self.fields().ok()?.get(&FieldName::parse("altcha").ok()?).ok()??.into_bytes());
-        self.submission.header("x-altcha").map(Vec::from).or_else(in_body).filter(|proof| !proof.is_empty())
-    }
-
-    fn is_for(&self, rule: &Rule) -> Result<bool, Unreadable> {
-        if !rule.when.matches_but_for_method(self.request) {
-            return Ok(false);
-        }
-        // With an override, the method that the rule goes by is not the one that the application obeys.
-        if self.submission.overrides_method() {
-            return Err(Unreadable::MethodOverride);
-        }
-        let lists = |method: &str| rule.when.methods.iter().any(|listed| listed == method);
-        // Frameworks obey an override in the body of a POST, and may read a body that is unreadable here.
-        if self.submission.method == "POST" && !lists("POST") {
-            self.fields()?;
-        }
-        // They also hand HEAD to the code for GET.
-        let has_method = rule.when.has_method(self.request) || (self.submission.method == "HEAD" && lists("GET"));
-        let mut is_match = has_method && !rule.is_lifted_for(self.request);
-        for (name, values) in &rule.when.fields {
-            is_match = is_match
-                && self.fields()?.get(name)?.is_some_and(|value| values.contains(&fold_account(&value, false)));
-        }
-        Ok(is_match)
+        let in_body = || Some(self.sent.fields().ok()?.get(&FieldName::parse("altcha").ok()?).ok()??.into_bytes());
+        self.sent.submission.header("x-altcha").map(Vec::from).or_else(in_body).filter(|proof| !proof.is_empty())
     }
 }
 
@@ -111,23 +74,25 @@ impl Engine {
         (attempt, with_proof): (&Attempt<'_>, bool),
         defences: &mut Vec<Defence<'a>>,
     ) -> Result<(), Refusal<'a>> {
-        let logins =
-            layers.logins.candidates(attempt.request).map(|login| (&login.rule, &login.challenge, Kind::Login(login)));
+        let logins = layers
+            .logins
+            .candidates(attempt.sent.request)
+            .map(|login| (&login.rule, &login.challenge, Kind::Login(login)));
         let signups = layers
             .signups
-            .candidates(attempt.request)
+            .candidates(attempt.sent.request)
             .map(|signup| (&signup.rule, &signup.challenge, Kind::Signup(signup)));
         for (rule, challenge, kind) in logins.chain(signups) {
-            if rule.when.matches_but_for_method(attempt.request) {
+            if rule.when.matches_but_for_method(attempt.sent.request) {
                 self.rule_out(Gap::LoginUnchecked, &active.stats(rule).unchecked, rule);
             }
             let mut defence =
                 Defence { rule, layers, is_login: matches!(kind, Kind::Login(_)), account: None, steps: Vec::new() };
-            let planned = attempt.is_for(rule).map_err(Cause::Unreadable).and_then(|is_for| {
-                if !is_for {
+            let planned = attempt.sent.miss_of(rule).map_err(Cause::Unreadable).and_then(|miss| {
+                if miss.is_some() {
                     return Ok(());
                 }
-                if attempt.request.ip.is_none() {
+                if attempt.sent.request.ip.is_none() {
                     self.gaps.report(Gap::NoClientAddress, rule.name.as_bytes());
                 }
                 let is_proved =
@@ -144,7 +109,7 @@ impl Engine {
                 Ok(()) => defences.push(defence),
                 Err(cause) => {
                     if let Cause::Unreadable(unreadable) = cause {
-                        self.count_by_address(active, rule, attempt.request, Ruling::refusal_by(rule));
+                        self.count_by_address(active, rule, attempt.sent.request, Ruling::refusal_by(rule));
                         self.count_event(&catalog::UNREADABLE, rule, unreadable.label());
                     }
                     if !rule.shadow {
@@ -204,9 +169,9 @@ impl Engine {
             || AttemptOp::Reserve { id: attempt.id, pending: login.pending, challenge_after: challenge_after.take() };
         let mut may_be_known = false;
         if let Some(rule) = &login.account {
-            match attempt.account(&rule.source, rule.fold_accents)? {
+            match attempt.sent.account(&rule.source, rule.fold_accents)? {
                 Some(account) => {
-                    let (key, caller) = self.identify(login, &account, attempt.request);
+                    let (key, caller) = self.identify(login, &account, attempt.sent.request);
                     defence.add(Purpose::Account, key, Op::Attempt(rule.lockout, caller, reserve()), false);
                     (may_be_known, defence.account) = (rule.lockout.known_for > 0, Some(account));
                 }
@@ -214,7 +179,7 @@ impl Engine {
                 None => return Err(Unreadable::Missing),
             }
         }
-        if let (Some(lockout), Some(ip)) = (login.per_ip, attempt.request.ip) {
+        if let (Some(lockout), Some(ip)) = (login.per_ip, attempt.sent.request.ip) {
             let op = Op::Attempt(lockout, Caller::default(), reserve());
             defence.add(Purpose::Address, self.address_key(login, ip), op, may_be_known);
         }
@@ -259,7 +224,7 @@ impl Engine {
     ) -> Result<(), Cause<'a>> {
         let acquire = |max, ttl| Op::Lease(LeaseOp::Acquire { id: attempt.id, max, ttl });
         let after = signup.challenge.as_ref().and_then(|challenge| challenge.after);
-        if let Some(parts) = self.resolve_key(active, "signup", &signup.rule, &signup.key, attempt.request)? {
+        if let Some(parts) = self.resolve_key(active, "signup", &signup.rule, &signup.key, attempt.sent.request)? {
             for rate in &signup.rates {
                 let key = key_per(&parts, rate.period);
                 defence.add(Purpose::Signup, key, acquire(rate.limit, rate.period.length()), false);
@@ -281,12 +246,15 @@ impl Engine {
     pub(super) fn plan_unlocks<'a>(&self, layers: &'a Layers, attempt: &Attempt<'_>) -> Vec<(&'a Rule, Step)> {
         let unlock_of = |login: &'a LoginRule| {
             let (unlock, rule) = (login.unlocked_by.as_ref()?, login.account.as_ref()?);
-            let is_listed = unlock.when.has_method(attempt.request) && unlock.when.spells(attempt.request);
-            if !is_listed || !login.rule.when.has_host(attempt.request) || attempt.submission.overrides_method() {
+            let is_listed = unlock.when.has_method(attempt.sent.request) && unlock.when.spells(attempt.sent.request);
+            if !is_listed
+                || !login.rule.when.has_host(attempt.sent.request)
+                || attempt.sent.submission.overrides_method()
+            {
                 return None;
             }
-            let account = attempt.account(&unlock.account, rule.fold_accents).ok()??;
-            let (key, caller) = self.identify(login, &account, attempt.request);
+            let account = attempt.sent.account(&unlock.account, rule.fold_accents).ok()??;
+            let (key, caller) = self.identify(login, &account, attempt.sent.request);
             Some((
                 &login.rule,
                 Step::new(key, Op::Attempt(rule.lockout, caller, AttemptOp::Unlock), placement_of(&login.rule)),

@@ -27,7 +27,7 @@ use arc_swap::ArcSwap;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-pub use self::authorize::{Authorization, AuthzCall};
+pub use self::authorize::{Authorization, AuthzCall, MAX_WAITING_FOR_ONE_COUNT};
 pub use self::call::{Call, CallError, Decision, Descriptor, Standing, Status};
 pub use self::counts::{AccountQuery, Cleared, Count, Counting, KeyQuery, Query};
 pub use self::deadline::Deadline;

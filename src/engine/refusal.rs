@@ -12,6 +12,8 @@ pub type Header = (Cow<'static, str>, String);
 
 #[derive(Debug)]
 pub struct HttpReply {
+    /// As in the problem document; empty for an answer that is no refusal.
+    pub code: &'static str,
     pub status: u16,
     pub headers: Vec<Header>,
     pub body: String,
@@ -116,7 +118,7 @@ impl Refusal<'_> {
                 headers.push((name.clone().into(), fill(value)));
             }
         }
-        HttpReply { status, headers, body }
+        HttpReply { code, status, headers, body }
     }
 
     fn problem(&self, status: u16) -> String {

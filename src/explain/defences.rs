@@ -2,8 +2,8 @@
 
 use super::reasons::{any_of, why_not};
 use super::{Effect, lifted, other_method};
-use crate::credentials::{AccountSource, Submission, Unreadable, fold_account};
-use crate::policy::{CallerName, Layers, LoginRule, Request, Rule};
+use crate::credentials::{AccountSource, Submission, Unreadable};
+use crate::policy::{CallerName, Layers, LoginRule, Miss, Request, Rule, Submitted};
 
 /// `counted` gives the effect where the rule's conditions hold.
 pub fn effect_of(
@@ -17,42 +17,19 @@ pub fn effect_of(
     let names = ["ip", "method", "path", "host", "upgrade"];
     let told: Vec<_> = names.into_iter().filter_map(|name| Some((name.as_bytes(), request.raw(name)?))).collect();
     let request = &Request::new(&told);
-    let effect = unmet(rule, request, submission, layers)
-        .and_then(|reason| reason.map_or_else(|| counted(request), |reason| Ok(Effect::None { reason })));
-    effect.unwrap_or_else(|unreadable| Effect::Refuses { reason: unreadable.to_string() })
-}
-
-/// Follows the engine's `Attempt::is_for`, and a property test holds the two equal.
-fn unmet(
-    rule: &Rule,
-    request: &Request<'_>,
-    submission: &Submission<'_>,
-    layers: &Layers,
-) -> Result<Option<String>, Unreadable> {
-    if let Some(reason) = why_not(&rule.when, request, &layers.facts) {
-        return Ok(Some(reason));
-    }
-    if submission.overrides_method() {
-        return Err(Unreadable::MethodOverride);
-    }
-    let lists = |method: &str| rule.when.methods.iter().any(|listed| listed == method);
-    if submission.method == "POST" && !lists("POST") {
-        submission.fields()?;
-    }
-    let is_head_of_get = submission.method == "HEAD" && lists("GET");
-    if !rule.when.has_method(request) && !is_head_of_get {
-        return Ok(Some(other_method(rule)));
-    }
-    if let Some(reason) = lifted(rule, request) {
-        return Ok(Some(reason));
-    }
-    for (name, values) in &rule.when.fields {
-        if submission.fields()?.get(name)?.is_none_or(|value| !values.contains(&fold_account(&value, false))) {
-            let (name, values) = (any_of([name.as_str()]), any_of(values.iter().map(String::as_str)));
-            return Ok(Some(format!("the field {name} is not {values}")));
+    let reason = |miss| match miss {
+        Miss::Condition => why_not(&rule.when, request, &layers.facts).unwrap_or_default(),
+        Miss::Method => other_method(rule),
+        Miss::Unless => lifted(rule, request).unwrap_or_default(),
+        Miss::Field(index) => {
+            let (name, values) = &rule.when.fields[index];
+            format!("the field {} is not {}", any_of([name.as_str()]), any_of(values.iter().map(String::as_str)))
         }
-    }
-    Ok(None)
+    };
+    let effect = Submitted::new(request, submission).miss_of(rule);
+    let effect =
+        effect.and_then(|miss| miss.map_or_else(|| counted(request), |miss| Ok(Effect::None { reason: reason(miss) })));
+    effect.unwrap_or_else(|unreadable| Effect::Refuses { reason: unreadable.to_string() })
 }
 
 pub fn keys_of(login: &LoginRule, request: &Request<'_>, submission: &Submission<'_>) -> Result<Effect, Unreadable> {

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use self::defences::{effect_of, keys_of};
 use self::reasons::{any_of, why_not};
-pub use self::terms::{AnyRule, period_text, tree_terms};
+pub use self::terms::{AnyRule, tree_terms};
 use crate::credentials::Submission;
 use crate::policy::{CallerName, Condition, Domain, Facts, KeySpec, Keyed, Layers, Request, Rule};
 

@@ -1,6 +1,5 @@
 //! What a rule of any kind enforces, in the policy's own words.
 
-use crate::clock::{DAY, HOUR, MINUTE, SECOND};
 use crate::limit::{Algorithm, Lockout, Period, Quota};
 use crate::policy::{
     ChallengeRule, ConcurrencyRule, Cost, KeySpec, Layers, LimitRule, LoginRule, Rule, SignupRule, TreeLimit,
@@ -98,19 +97,8 @@ pub fn tree_terms(limit: &TreeLimit) -> String {
     if limit.quotas.is_empty() { "unlimited".into() } else { and(limit.quotas.iter().map(quota_text)) }
 }
 
-/// As a policy may write it after the slash.
-pub fn period_text(period: Period) -> String {
-    match period {
-        Period::Every(SECOND) => "s".into(),
-        Period::Every(MINUTE) => "min".into(),
-        Period::Every(HOUR) => "hour".into(),
-        Period::Every(DAY) => "day".into(),
-        other => format_period(other),
-    }
-}
-
 fn rate_text(limit: u32, period: Period) -> String {
-    format!("{limit}/{}", period_text(period))
+    format!("{limit}/{}", format_period(period))
 }
 
 fn quota_text(quota: &Quota) -> String {

@@ -25,8 +25,8 @@ pub use self::matching::{
     parse_address, push_address,
 };
 pub use self::rules::{
-    AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Refuse, Response, Rule, Scope,
-    SignupRule, UnlockRule,
+    AccountRule, ChallengeRule, ConcurrencyRule, Cost, Ending, LimitRule, LoginRule, Miss, Refuse, Response, Rule,
+    Scope, SignupRule, Submitted, UnlockRule,
 };
 pub use self::syntax::{
     Kind, Node, Notice, Parsed, Severity, SourceFile, format_duration, format_period, parse_documents, parse_duration,

@@ -110,10 +110,8 @@ impl Filters {
                 Checked::Allowed(attempt.map(|ticket| (ticket, stand_in.shows_outcome)))
             }
             Authorization::Answer(_) => Checked::Allowed(None),
-            Authorization::Refuse(reply) if reply.body.contains(r#""code":"challenge_required""#) => {
-                Checked::Challenged
-            }
-            Authorization::Refuse(reply) if reply.body.contains(r#""code":"busy""#) => Checked::Busy,
+            Authorization::Refuse(reply) if reply.code == "challenge_required" => Checked::Challenged,
+            Authorization::Refuse(reply) if reply.code == "busy" => Checked::Busy,
             Authorization::Refuse(_) => Checked::Refused,
         }
     }

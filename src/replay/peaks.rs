@@ -5,8 +5,9 @@
 use serde::Serialize;
 
 use crate::clock::{DAY, Millis};
-use crate::explain::{AnyRule, period_text};
+use crate::explain::AnyRule;
 use crate::limit::{Algorithm, LeaseOp, Op, Period, Quota, RateOp, State};
+use crate::policy::format_period;
 
 /// One caller in this many may be refused by a suggested limit.
 const ONE_IN: usize = 1_000;
@@ -103,7 +104,7 @@ impl Peaks {
         peaks.sort_unstable_by(|a, b| b.cmp(a));
         let above_all_but_one_in = |share: usize| peaks[peaks.len() / share];
         Some(Self {
-            per: gauge.period().map(period_text),
+            per: gauge.period().map(format_period),
             max: *peaks.first()?,
             p50: above_all_but_one_in(2),
             p99: above_all_but_one_in(100),

@@ -11,11 +11,11 @@ use super::filters::{Checked, Filters};
 use super::log::Record;
 use super::observer::{ByKey, Rulings};
 use crate::clock::{ManualClock, Millis};
-use crate::engine::Ruling;
+use crate::engine::{MAX_WAITING_FOR_ONE_COUNT, Ruling};
 use crate::store::Key;
 
 /// As in the service, behind the generated configuration's timeout for ext_authz.
-const BUSY_LINE: Patience = Patience { length: 256, time: 1_600 };
+const BUSY_LINE: Patience = Patience { length: MAX_WAITING_FOR_ONE_COUNT, time: 1_600 };
 const BUSY_PAUSE: Millis = 20;
 const SHORTEST_HEARTBEAT: Millis = 100;
 

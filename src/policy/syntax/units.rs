@@ -67,8 +67,13 @@ pub fn format_duration(length: Millis) -> String {
     format!("{}{}", length / unit, names[0])
 }
 
+/// As a policy may write it after the slash.
 pub fn format_period(period: Period) -> String {
     match period {
+        Period::Every(SECOND) => "s".into(),
+        Period::Every(MINUTE) => "min".into(),
+        Period::Every(HOUR) => "hour".into(),
+        Period::Every(DAY) => "day".into(),
         Period::Every(length) => format_duration(length),
         Period::Month => "month".into(),
     }

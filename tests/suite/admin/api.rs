@@ -70,7 +70,7 @@ async fn it_tells_the_policy_in_force_and_its_last_error() {
     let file = policy_file(LOGIN);
     let service = with_token(Service::with_policy_at(file.path.as_ref())).start().await;
     let first = get(&service, "policy").await;
-    assert_eq!(first["rules"][0]["enforces"], "2 failures lock an account for 1m to 1h");
+    assert_eq!(first["rules"][0]["enforces"], "locks an account at failure 2, for 1m to 1h");
     assert_eq!((&first["stale"], &first["last_error"]), (&json!(false), &Value::Null));
 
     std::fs::write(&file.path, LOGIN.replace("lockout", "lokout")).unwrap();
@@ -83,7 +83,10 @@ async fn it_tells_the_policy_in_force_and_its_last_error() {
     eventually("it is mended", async || get(&service, "policy").await["stale"] == false).await;
     let mended = get(&service, "policy").await;
     assert_ne!(mended["fingerprint"], first["fingerprint"]);
-    assert_eq!((&mended["rules"][0]["enforces"], &mended["last_error"]), (&json!("3/1h by ip"), &stale["last_error"]));
+    assert_eq!(
+        (&mended["rules"][0]["enforces"], &mended["last_error"]),
+        (&json!("3/hour, by ip"), &stale["last_error"])
+    );
 }
 
 #[tokio::test]

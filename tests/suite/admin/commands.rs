@@ -36,7 +36,7 @@ async fn a_support_call_is_answered_from_the_command_line() {
     client.ask_in(HOSTILE, &ann).await;
 
     assert_has(&run(&server, &["status"]).await, &["store memory", &policy.path, "GAP unknown_domain <img"]);
-    assert_has(&run(&server, &["status", "--rules"]).await, &["edge/api limit 2/365d by principal"]);
+    assert_has(&run(&server, &["status", "--rules"]).await, &["edge/api limit 2/365d, by principal"]);
     assert_has(
         &run(&server, &["status", BOB]).await,
         &["account=bob@example.com failures: 2, locks from 2 LOCKED for"],
