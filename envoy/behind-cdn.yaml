@@ -1,7 +1,7 @@
 # Behind a CDN, whose networks go in place of 127.0.0.2.
 # envoy/generate.sh writes this file from envoy/policies/by-address.yaml.
 # Printed by `edgeward envoy` for the domain edge. Needs Envoy 1.36 or later.
-# Print it again when the policy gains a fact, a label, a defended path, a queue or a kind of rule.
+# Print it again after a change of more than numbers: the service warns when a reload needs that.
 node: {id: edge-1, cluster: edge}
 layered_runtime: # a route's regex may be over the default size, which is 100
   layers: [{name: edgeward, static_layer: {re2.max_program_size.error_level: 32768}}]

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::views::{Counts, PolicyView, Problem, Seen, Status, StoreView, Top, Traffic};
 use super::{Admin, rules};
-use crate::engine::{Cleared, Query};
+use crate::engine::{Cleared, Query, RuleName};
 use crate::telemetry::catalog;
 
 const MAX_BODY_BYTES: usize = 128 << 10;
@@ -98,12 +98,16 @@ struct TopQuery {
 
 async fn top(State(admin): Shared, query: Result<extract::Query<TopQuery>, QueryRejection>) -> Reply<Top> {
     let query = query.map_err(|rejection| bad_request(rejection.body_text()))?;
+    let is_wanted = |name: &RuleName| {
+        let is_named = |rule: &String| *rule == name.rule || *rule == format!("{}/{}", name.domain, name.rule);
+        query.rule.as_ref().is_none_or(is_named)
+    };
     if let Some(rule) = &query.rule
-        && !admin.engine.with_policy(|policy| policy.domains().any(|it| it.rule_names().any(|name| name == rule)))
+        && !admin.engine.with_policy(|policy| policy.has_rule(rule) || policy.split_rule_name(rule).is_some())
     {
         return Err(bad_request(format!("there is no rule {rule:?}: `edgeward status --rules` lists them")));
     }
-    admin.reply(admin.monitor.top(query.count.unwrap_or(10).min(MAX_TALKERS), query.rule.as_deref()))
+    admin.reply(admin.monitor.top(query.count.unwrap_or(10).min(MAX_TALKERS), is_wanted))
 }
 
 async fn look_up(State(admin): Shared, query: Query) -> Reply<Counts> {

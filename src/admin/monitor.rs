@@ -122,26 +122,27 @@ impl Monitor {
         Traffic { from: first * STEP, step_seconds: STEP / SECOND, rules: rules.collect() }
     }
 
-    pub fn top(&self, count: usize, rule: Option<&str>) -> Top {
+    pub fn top(&self, count: usize, is_wanted: impl Fn(&RuleName) -> bool) -> Top {
         self.collect();
         let past = self.past.lock();
         let [heaviest, most_refused] = [0, 1].map(|list| {
             let mut held: Vec<_> = past.minutes.iter().flat_map(|(_, lists)| lists[list].iter().cloned()).collect();
             self.shards.iter().for_each(|shard| held.extend(shard.lock().talkers[list].held().cloned()));
-            // By name, since a caller's key changes with the window under the reference's counting.
+            // By key too, since names are cut and secrets hidden.
             let mut sums = BTreeMap::<_, [u64; 2]>::new();
             for (name, held) in held.iter().filter_map(|held| Some((held.name.as_deref()?, held))) {
-                if !name.1.is_everyone() && rule.is_none_or(|rule| rule == name.0.rule) {
-                    let [requests, refused] = sums.entry(name).or_default();
+                if !name.1.is_everyone() && is_wanted(&name.0) {
+                    let [requests, refused] = sums.entry((name, held.key)).or_default();
                     (*requests, *refused) = (*requests + held.requests, *refused + held.refused);
                 }
             }
-            let talker = |((rule, caller), [requests, refused]): (&(Arc<RuleName>, CallerName), [u64; 2])| Talker {
-                rule: RuleName::clone(rule),
-                caller: caller.clone(),
-                requests: (list == 0).then_some(requests),
-                refused,
-            };
+            let talker =
+                |(((rule, caller), _), [requests, refused]): ((&(Arc<RuleName>, CallerName), _), [u64; 2])| Talker {
+                    rule: RuleName::clone(rule),
+                    caller: caller.clone(),
+                    requests: (list == 0).then_some(requests),
+                    refused,
+                };
             busiest(sums.into_iter().collect(), count, |(_, [requests, _])| *requests).map(talker).collect()
         });
         Top { from: past.minute.saturating_sub(MINUTES) * MINUTE, heaviest, most_refused }

@@ -11,7 +11,11 @@ use crate::reload::PolicySource;
 #[derive(clap::Args)]
 pub struct Check {
     /// A policy file, a folder of them, or a ConfigMap manifest
-    path: PathBuf,
+    #[arg(required_unless_present = "policy")]
+    path: Option<PathBuf>,
+    /// The same, as the other commands take it
+    #[arg(long, value_name = "PATH", conflicts_with = "path")]
+    policy: Option<PathBuf>,
     /// Read the folder as `edgeward ratelimit` does: every file, whatever its name ends in
     #[arg(long)]
     ratelimit: bool,
@@ -29,8 +33,8 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> anyhow::Result<()> {
         let options = LoadOptions { merge_domains: self.merge_domains, as_reference: true, ..LoadOptions::default() };
-        let source =
-            if self.ratelimit { PolicySource::Runtime(self.path, options) } else { PolicySource::Path(self.path) };
+        let path = self.path.or(self.policy).unwrap_or_default();
+        let source = if self.ratelimit { PolicySource::Runtime(path, options) } else { PolicySource::Path(path) };
         let policy = source.load(&source.read()?)?;
         let remarks = policy.remarks.iter().map(|remark| format!("{remark}\n"));
         let domains = policy.domains().map(|domain| {

@@ -1,5 +1,6 @@
 //! The policy, and the one domain of it, that a command is about.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::bail;
@@ -24,6 +25,13 @@ pub fn load(source: &PolicySource) -> anyhow::Result<Policy> {
 impl Chosen {
     pub fn policy(&self) -> anyhow::Result<Policy> {
         load(&self.policy.clone().map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path))
+    }
+
+    /// For commands whose output would not show that `--policy` was forgotten.
+    pub fn announce_default(&self) {
+        if self.policy.is_none() {
+            _ = writeln!(std::io::stderr(), "note: using the built-in policy; name yours with --policy");
+        }
     }
 
     pub fn domain_of<'a>(&self, policy: &'a Policy) -> anyhow::Result<&'a Domain> {

@@ -99,6 +99,7 @@ fn as_bytes(pairs: &[Pair]) -> Facts<'_> {
 
 impl Explain {
     pub fn run(self) -> anyhow::Result<()> {
+        self.chosen.announce_default();
         let policy = self.chosen.policy()?;
         let domain = self.chosen.domain_of(&policy)?;
         let facts = self.facts();

@@ -64,6 +64,9 @@ pub struct Envoy {
     /// The `payload_in_metadata` of the JWT filter
     #[arg(long, value_name = "KEY", default_value = "jwt")]
     jwt_payload: String,
+    /// Have Envoy write an access log for `edgeward replay` to this file, such as /dev/stdout
+    #[arg(long, value_name = "FILE")]
+    access_log: Option<String>,
     /// Print the pieces to add to an existing configuration
     #[arg(long, conflicts_with = "client_header")]
     fragments: bool,
@@ -131,6 +134,7 @@ impl Envoy {
             client_header: self.client_header.map(|name| name.to_string()),
             trusted_networks: self.trusted_network,
             authorities: self.jwks_ca,
+            access_log: self.access_log,
         };
         let write = if self.fragments { bootstrap::fragments } else { bootstrap::whole };
         self.common.print(self.service, self.jwt_payload, self.label, |needs, wiring| write(needs, wiring, &listener))

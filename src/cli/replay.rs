@@ -52,6 +52,7 @@ fn formats() -> impl TypedValueParser<Value = Format> {
 
 impl Replay {
     pub fn run(self) -> anyhow::Result<()> {
+        self.chosen.announce_default();
         let new = self.trial(self.chosen.policy()?)?;
         let old = self.against.clone().map(|path| self.trial(load(&PolicySource::Path(path))?).context("--against"));
         let old = old.transpose()?;

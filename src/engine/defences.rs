@@ -12,7 +12,7 @@ use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp, Tag};
 use crate::policy::{
     CallerName, ChallengeRule, Layers, LoginRule, Request, Rule, Scope, SignupRule, Submitted, push_address,
 };
-use crate::store::{Key, Step};
+use crate::store::{Key, KeyParts, Step};
 use crate::telemetry::catalog;
 
 pub struct Attempt<'a> {
@@ -63,6 +63,10 @@ impl<'a> Defence<'a> {
     pub fn refusal(&self, cause: Cause<'a>, wait: Option<u64>) -> Refusal<'a> {
         Refusal { cause, wait, style: Some(&self.rule.refuse), allow_origins: &self.layers.allow_origins }
     }
+}
+
+pub fn unchallenged_key(mut signups: KeyParts<'_>) -> Key {
+    signups.push("free").finish()
 }
 
 impl Engine {
@@ -123,6 +127,8 @@ impl Engine {
 
     pub(super) fn count_by_address(&self, active: &Active, rule: &Rule, request: &Request<'_>, ruling: Ruling) {
         let mut key = self.key_for("caller", &rule.domain, &rule.name);
+        // A login and a sign-up may share a name.
+        key.push(rule.when.paths.first().map_or("", |path| path.text()));
         request.ip.into_iter().for_each(|ip| push_address(ip, rule.ipv6_prefix, &mut |part| _ = key.push(part)));
         let name = &|| CallerName::of_address(request.ip, rule.ipv6_prefix);
         self.count(active, Met::by(rule, None), ruling, Some(Charged { key: key.finish(), cost: 1, name }));
@@ -223,19 +229,18 @@ impl Engine {
         defence: &mut Defence<'_>,
     ) -> Result<(), Cause<'a>> {
         let acquire = |max, ttl| Op::Lease(LeaseOp::Acquire { id: attempt.id, max, ttl });
-        let after = signup.challenge.as_ref().and_then(|challenge| challenge.after);
+        let unchallenged = signup.unchallenged().filter(|_| !is_proved);
         if let Some(parts) = self.resolve_key(active, "signup", &signup.rule, &signup.key, attempt.sent.request)? {
             for rate in &signup.rates {
                 let key = key_per(&parts, rate.period);
                 defence.add(Purpose::Signup, key, acquire(rate.limit, rate.period.length()), false);
             }
-            if let Some(after) = after.filter(|_| !is_proved) {
-                let longest = signup.rates.iter().map(|rate| rate.period.length()).max().unwrap_or(1);
-                defence.add(Purpose::Unchallenged, parts.clone().push("free").finish(), acquire(after, longest), false);
+            if let Some((most, within)) = unchallenged {
+                defence.add(Purpose::Unchallenged, unchallenged_key(parts), acquire(most, within), false);
             }
-        } else if after == Some(0) && !is_proved {
+        } else if let Some((0, _)) = unchallenged {
             // A challenge for everyone needs no count, so a missing address does not lift it.
-            let key = self.key_for("signup", &signup.rule.domain, &signup.rule.name).push("free").finish();
+            let key = unchallenged_key(self.key_for("signup", &signup.rule.domain, &signup.rule.name));
             defence.add(Purpose::Unchallenged, key, acquire(0, 1), false);
         }
         self.plan_surge(signup.challenge.as_ref().filter(|_| !is_proved), false, defence);

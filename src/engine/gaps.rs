@@ -27,6 +27,7 @@ pub enum Gap {
     LoginUnchecked,
     NoOutcomes,
     NeverFails,
+    NeverSucceeds,
     UnlistedSuccess,
     NoHeartbeats,
     UnknownDomain,
@@ -38,10 +39,14 @@ pub enum Gap {
 }
 
 /// By variant: the metric's label, and the warning.
-const GAPS: [(&str, &str); 11] = [
+const GAPS: [(&str, &str); 12] = [
     ("login_unchecked", "requests to a defended path never reach ext_authz: enable that filter on the route"),
     ("no_outcomes", "checks are not followed by outcomes, so each counts as a failure: add the `outcome` descriptor"),
     ("never_fails", "a login has many neutral answers and no failures: make `failure` match a wrong password"),
+    (
+        "never_succeeds",
+        "a login redirects, but never as a success: set `success`, and generate Envoy's configuration again",
+    ),
     (
         "unlisted_success",
         "a login succeeded on a spelling of its path that the policy does not list: list it if it is real",

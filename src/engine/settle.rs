@@ -109,6 +109,15 @@ impl Engine {
         };
         let (engine, active) = (self.clone(), self.active.load_full());
         let endings: Vec<_> = ticket.items.iter().map(|held| held.ending(&active, &response)).collect();
+        for (held, ending) in ticket.items.iter().zip(&endings) {
+            let (Kind::Login { is_listed: true }, Some(login)) = (held.kind, held.login(&active)) else { continue };
+            let streak = &active.stats(&login.rule).unjudged_redirects;
+            if *ending == Ending::Success {
+                self.rule_out(Gap::NeverSucceeds, streak, &login.rule);
+            } else if response.stated().is_none() && login.outcome.is_at_a_loss(&response) {
+                self.suspect(Gap::NeverSucceeds, streak, &login.rule);
+            }
+        }
         Some(self.reports.spawn(async move {
             for (held, ending) in ticket.items.iter().zip(endings) {
                 engine.settle(&active, &ticket, held, ending).await;

@@ -85,6 +85,7 @@ pub struct RuleStats {
     pub unchecked: Streak,
     pub unreported: Streak,
     pub neutral: Streak,
+    pub unjudged_redirects: Streak,
 }
 
 impl RuleStats {

@@ -35,6 +35,7 @@ pub use self::syntax::{
 
 /// The JSON Schema of a policy, for editors. A test holds it to the loader.
 pub const SCHEMA: &str = include_str!("policy.schema.json");
+use crate::limit::MAX_DURATION;
 
 pub struct Domain {
     pub name: Arc<str>,
@@ -79,5 +80,27 @@ impl Policy {
 
     pub fn domains(&self) -> impl Iterator<Item = &Domain> {
         self.domains.values()
+    }
+
+    pub fn has_rule(&self, name: &str) -> bool {
+        self.domains().any(|domain| domain.rule_names().any(|own| own == name))
+    }
+
+    /// Reads `domain/rule`, as rules are shown, unless that is itself a rule's name.
+    pub fn split_rule_name<'a>(&self, name: &'a str) -> Option<(&str, &'a str)> {
+        let mut splits = self.domains().filter_map(|it| Some((it, name.strip_prefix(&*it.name)?.strip_prefix('/')?)));
+        let (domain, rule) = splits.find(|(domain, rule)| domain.rule_names().any(|own| own == *rule))?;
+        (!self.has_rule(name)).then_some((&domain.name, rule))
+    }
+
+    /// For one process that sees every request and the end of every stream, but no real account.
+    pub fn adapt_to_replay(&mut self) {
+        self.needs_redis = None;
+        for Domain { layers, .. } in self.domains.values_mut() {
+            // No heartbeat is then needed, and no made-up account is kept for a month.
+            layers.concurrency.all_mut().iter_mut().for_each(|ceiling| ceiling.ttl = MAX_DURATION);
+            let accounts = layers.logins.all_mut().iter_mut().filter_map(|login| login.account.as_mut());
+            accounts.for_each(|account| account.lockout.known_for = 0);
+        }
     }
 }

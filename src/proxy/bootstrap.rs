@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::routes::{self, Routes};
 use super::text::{TYPES, indent, item, quote};
-use super::{Endpoint, Jwks, Needs, Wiring, clusters, filters};
+use super::{Endpoint, Jwks, Needs, Wiring, access_log, clusters, filters};
 
 const PATHS: &str = "normalize_path: true\nmerge_slashes: true\npath_with_escaped_slashes_action: REJECT_REQUEST\n";
 const REGEX_LIMIT: &str = "layered_runtime: # a route's regex may be over the default size, which is 100
@@ -23,6 +23,7 @@ pub struct Listener {
     pub trusted_networks: Vec<IpNet>,
     /// The file of certificates that a JWKS server is checked against.
     pub authorities: String,
+    pub access_log: Option<String>,
 }
 
 struct Pieces {
@@ -39,8 +40,9 @@ impl Pieces {
         if let Some(Jwks::Remote(url)) = tokens.map(|tokens| &tokens.jwks) {
             clusters += &item(&clusters::jwks(url, &listener.authorities).ok_or("the JWKS URL has no host: add one")?);
         }
+        let logger = listener.access_log.as_ref().map(|path| access_log::logger(path, needs, wiring));
         Ok(Self {
-            manager: PATHS.to_owned() + &filters::manager_fields(needs),
+            manager: PATHS.to_owned() + &filters::manager_fields(needs, logger),
             filters: filters::chain(needs, wiring, tokens)
                 .iter()
                 .map(|filter| item(&filter.for_own_routes()))

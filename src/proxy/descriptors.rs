@@ -6,7 +6,7 @@ use crate::policy::Origin;
 
 /// The metadata that holds facts from cookies and response headers.
 pub const FACTS: &str = "edgeward.facts";
-const JWT: &str = "envoy.filters.http.jwt_authn";
+pub const JWT: &str = "envoy.filters.http.jwt_authn";
 
 /// Without a token the lookup fails, which is the only way for an expression to leave its entry out.
 /// A missing header fails too, so it is looked at last.

@@ -230,10 +230,12 @@ pub fn heartbeats(needs: &Needs<'_>) -> Option<(String, String)> {
 }
 
 /// Those two as fields of the connection manager.
-pub fn manager_fields(needs: &Needs<'_>) -> String {
+pub fn manager_fields(needs: &Needs<'_>, logger: Option<String>) -> String {
     let item = super::text::item;
     let blocks = block_mapper(needs).map(|it| format!("local_reply_config:\n  mappers:\n{}", indent(2, &item(&it))));
-    let logs =
-        heartbeats(needs).map(|(options, it)| format!("access_log_options: {options}\naccess_log:\n{}", item(&it)));
-    blocks.into_iter().chain(logs).collect()
+    let (options, heartbeats) = heartbeats(needs).unzip();
+    let options = options.map(|options| format!("access_log_options: {options}\n"));
+    let loggers: String = heartbeats.iter().chain(&logger).map(|logger| item(logger)).collect();
+    let loggers = (!loggers.is_empty()).then(|| format!("access_log:\n{loggers}"));
+    blocks.into_iter().chain(options).chain(loggers).collect()
 }

@@ -62,7 +62,7 @@ fn patches(needs: &Needs<'_>, wiring: &Wiring) -> String {
     for filter in filters::chain(needs, wiring, None) {
         text += &patch("HTTP_FILTER", &router, "INSERT_BEFORE", &filter.for_mesh(needs));
     }
-    let fields = filters::manager_fields(needs);
+    let fields = filters::manager_fields(needs, None);
     if !fields.is_empty() {
         let kind = format!("{TYPES}.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager");
         let value = format!("typed_config:\n  \"@type\": {kind}\n{}", indent(2, &fields));

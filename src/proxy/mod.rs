@@ -3,6 +3,7 @@
 //! The output is built as text, so that it can carry comments. Whatever comes from a policy or a flag
 //! goes through `text::quote`, and into a regex only through `paths`. None of it goes into Lua or CEL.
 
+mod access_log;
 pub mod audit;
 pub mod bootstrap;
 mod clusters;
@@ -26,7 +27,7 @@ const MANAGER: &str = "envoy.filters.network.http_connection_manager";
 fn heading(command: &str, requirement: &str, needs: &Needs<'_>, wiring: &Wiring) -> String {
     let domain = text::quote(&needs.domain.name);
     let mut lines = format!("Printed by `edgeward {command}` for the domain {domain}. {requirement}\n");
-    lines += "Print it again when the policy gains a fact, a label, a defended path, a queue or a kind of rule.\n";
+    lines += "Print it again after a change of more than numbers: the service warns when a reload needs that.\n";
     lines.extend(needs.warnings(wiring).iter().map(|warning| format!("Warning: {warning}.\n")));
     text::comment(&lines)
 }

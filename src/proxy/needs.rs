@@ -74,6 +74,16 @@ impl<'a> Needs<'a> {
         self.used.contains(fact)
     }
 
+    /// Unlike `uses`, without logins and sign-ups: ext_authz is told their facts anyway.
+    pub(super) fn is_limited_by(&self, fact: &str) -> bool {
+        let of_rules = self.layers.keyed_rules().flat_map(|(rule, _)| std::iter::once(&rule.when).chain(&rule.unless));
+        let compares = |when: &Condition| {
+            when.facts.iter().any(|values| values.fact == fact) || (fact == "upgrade" && when.upgrade.is_some())
+        };
+        of_rules.chain(self.layers.block.all()).any(compares)
+            || self.layers.keyed_rules().any(|(_, key)| key.facts.iter().any(|own| own == fact))
+    }
+
     pub(super) fn counts_by_label(&self) -> bool {
         self.layers.keyed_rules().any(|(_, key)| key.facts.iter().any(|fact| fact == "label"))
     }
@@ -113,6 +123,32 @@ impl<'a> Needs<'a> {
 
     pub(super) fn lifting_labels(&self) -> BTreeSet<String> {
         labels_in(self.layers.rules().flat_map(|rule| &rule.unless).chain(self.layers.exempt.all()))
+    }
+
+    /// What a proxy that was configured for `earlier` does not do.
+    pub fn beyond(&self, earlier: &Needs<'_>) -> Vec<String> {
+        let mut more: Vec<_> = self.wants().difference(&earlier.wants()).cloned().collect();
+        more.extend((self.timeout > earlier.timeout).then(|| "a longer timeout for a queue".into()));
+        let is_quicker = self.heartbeat.is_some_and(|own| earlier.heartbeat.is_none_or(|earlier| own < earlier));
+        more.extend(is_quicker.then(|| "heartbeats at a shorter interval".into()));
+        more
+    }
+
+    fn wants(&self) -> BTreeSet<String> {
+        let parts = [
+            (self.location, "the `location` of a login's response"),
+            (self.cookies, "the cookies that a login sets"),
+            (self.releases, "the `release` descriptor"),
+            (self.reads_tokens(), "the claims of tokens"),
+            (!self.layers.block.all().is_empty(), "the status 403 for blocks"),
+            (!self.layers.allow_origins.is_empty(), "the header `origin`"),
+        ];
+        let parts = parts.into_iter().filter(|(is_wanted, _)| *is_wanted).map(|(_, part)| part.to_owned());
+        let paths = self.defended.iter().map(|defended| format!("ext_authz on {:?}", defended.path.text()));
+        let labels = self.enforcing_labels().into_iter().map(|label| format!("a route with the label {label:?}"));
+        let declared = self.layers.facts.iter().map(|it| format!("the fact {:?} from {:?}", it.fact, it.name));
+        let built_in = ["host", "upgrade", "label"].into_iter().filter(|fact| self.uses(fact));
+        parts.chain(paths).chain(labels).chain(declared).chain(built_in.map(|it| format!("the fact {it:?}"))).collect()
     }
 
     /// Refuses what Envoy would refuse to load.

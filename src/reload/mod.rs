@@ -17,7 +17,8 @@ pub use self::record::{LoadError, LoadRecord};
 use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::grpc::xds::{self, XdsSettings};
-use crate::policy::{LoadOptions, Notice, Policy, Severity, SourceFile, read_sources};
+use crate::policy::{Domain, LoadOptions, Notice, Policy, Severity, SourceFile, read_sources};
+use crate::proxy::Needs;
 use crate::stats::{Event, Stats};
 use crate::telemetry::{Metrics, catalog};
 
@@ -81,6 +82,17 @@ fn log_remarks(policy: &Policy) {
             _ => tracing::warn!("{remark}"),
         }
     }
+}
+
+/// A policy reloads and a proxy does not, so a new rule may go unenforced.
+fn new_needs(policy: &Policy, earlier: &Policy) -> Vec<Notice> {
+    let warning = |domain: &Domain| {
+        let more = Needs::of(domain).beyond(&Needs::of(earlier.domain(domain.name.as_bytes())?));
+        let listed = more.get(..more.len().min(5)).filter(|listed| !listed.is_empty())?.join(", ");
+        let message = format!("the new policy needs more of Envoy ({listed}): generate its configuration again");
+        Some(Notice { severity: Severity::Warning, ..Notice::about(&domain.file, message) })
+    };
+    policy.domains().filter_map(warning).collect()
 }
 
 pub struct Reloader {
@@ -162,7 +174,10 @@ impl Reloader {
     }
 
     fn apply(&self, files: &[SourceFile]) -> Result<(), Notice> {
-        self.engine.set_policy(self.source.load(files).inspect(log_remarks)?)?;
+        let mut policy = self.source.load(files)?;
+        policy.remarks.extend(self.engine.with_policy(|earlier| new_needs(&policy, earlier)));
+        log_remarks(&policy);
+        self.engine.set_policy(policy)?;
         self.record.lock().loaded(files, self.clock.now());
         Ok(())
     }

@@ -49,8 +49,7 @@ fn at_once() -> Deadline {
 
 impl Filters {
     pub async fn start(Trial { mut policy, domain }: Trial, clock: Clock) -> anyhow::Result<Self> {
-        // One process sees every request, as a shared store would.
-        policy.needs_redis = None;
+        policy.adapt_to_replay();
         // Room for every key, since an eviction would change the result.
         let (metrics, settings) = (Metrics::default(), StoreSettings { max_keys: usize::MAX, ..Default::default() });
         let store = Store::open(settings, clock.clone(), &metrics).await?;
@@ -114,10 +113,6 @@ impl Filters {
             Authorization::Refuse(reply) if reply.code == "busy" => Checked::Busy,
             Authorization::Refuse(_) => Checked::Refused,
         }
-    }
-
-    pub async fn heartbeat(&self, lease: &str) {
-        self.engine.heartbeat(&[lease.as_bytes()]).await;
     }
 
     pub async fn release(&self, record: &Record<'_>, lease: &str) -> anyhow::Result<()> {

@@ -109,7 +109,7 @@ impl Peaks {
             p50: above_all_but_one_in(2),
             p99: above_all_but_one_in(100),
             p99_9: above_all_but_one_in(ONE_IN),
-            suggested: above_all_but_one_in(ONE_IN * gauges).max(1),
+            suggested: above_all_but_one_in(ONE_IN * gauges).clamp(1, u32::MAX.into()),
         })
     }
 }

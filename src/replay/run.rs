@@ -17,7 +17,6 @@ use crate::store::Key;
 /// As in the service, behind the generated configuration's timeout for ext_authz.
 const BUSY_LINE: Patience = Patience { length: MAX_WAITING_FOR_ONE_COUNT, time: 1_600 };
 const BUSY_PAUSE: Millis = 20;
-const SHORTEST_HEARTBEAT: Millis = 100;
 
 /// The numbers of the rules that refused a request, each with the caller's key.
 pub type Refusals = Vec<(u32, Option<Key>)>;
@@ -62,7 +61,7 @@ impl Visit<'_> {
 enum Event<'c> {
     /// The first in this line tries again.
     Turn(Key),
-    /// A stream ends, or shows that it is still open.
+    /// A stream ends, unless a later line has said that it lasts longer.
     Open(Box<Visit<'c>>),
 }
 
@@ -77,24 +76,21 @@ pub struct Run<'c> {
     lines: ByKey<VecDeque<Visit<'c>>>,
     /// By the number of the rule.
     queues: BTreeMap<u32, Patience>,
-    heartbeat: Option<Millis>,
 }
 
 impl<'c> Run<'c> {
     pub async fn start(trial: Trial) -> Result<Self> {
         let clock = ManualClock::at(0);
         let filters = Filters::start(trial, clock.clock()).await?;
-        let (queues, heartbeat, figures) = filters.with_domain(|domain| {
+        let (queues, figures) = filters.with_domain(|domain| {
             let queued = || domain.layers.limits.all().iter().filter(|limit| limit.queue > 0);
             // A wait ends at 80% of the timeout, which the generator fits to the longest queue.
             let time = queued().map(|limit| limit.timeout_for_queue()).max().unwrap_or(0) * 8 / 10;
             let queues = queued().map(|limit| (limit.rule.number, Patience { length: limit.queue, time }));
-            let ttl = domain.layers.concurrency.all().iter().map(|ceiling| ceiling.ttl).min();
-            let figures = Figures::new(&domain.layers, filters.block_number);
-            (queues.collect(), ttl.map(|ttl| SHORTEST_HEARTBEAT.max(ttl - 1)), figures)
+            (queues.collect(), Figures::new(&domain.layers, filters.block_number))
         });
         let (answered, events, lines) = Default::default();
-        Ok(Self { filters, figures, answered, clock, events, lines, queues, heartbeat })
+        Ok(Self { filters, figures, answered, clock, events, lines, queues })
     }
 
     pub async fn arrive(&mut self, number: u64, record: &Rc<Record<'c>>) -> Result<()> {
@@ -120,8 +116,6 @@ impl<'c> Run<'c> {
     /// Lets those who still wait have their answer, and the open streams end.
     pub async fn finish(&mut self) -> Result<()> {
         while !self.events.is_empty() {
-            // With nobody left to refuse, no lease need be kept alive.
-            self.heartbeat = self.heartbeat.filter(|_| !self.lines.is_empty());
             self.next_event().await?;
         }
         Ok(())
@@ -134,9 +128,6 @@ impl<'c> Run<'c> {
             Event::Turn(line) => self.take_turns(line).await,
             Event::Open(visit) if visit.record.end() <= due => self.end(*visit).await,
             Event::Open(visit) => {
-                if let Some(lease) = &visit.lease {
-                    self.filters.heartbeat(lease).await;
-                }
                 self.keep_open(visit);
                 Ok(())
             }
@@ -218,9 +209,7 @@ impl<'c> Run<'c> {
     }
 
     fn keep_open(&mut self, visit: Box<Visit<'c>>) {
-        let (now, end) = (self.clock.now(), visit.record.end());
-        let due = visit.lease.as_ref().and(self.heartbeat).map_or(end, |heartbeat| end.min(now + heartbeat));
-        self.events.insert((due.max(now), visit.number), Event::Open(visit));
+        self.events.insert((visit.record.end().max(self.clock.now()), visit.number), Event::Open(visit));
     }
 
     async fn end(&mut self, visit: Visit<'c>) -> Result<()> {

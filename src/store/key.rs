@@ -10,7 +10,7 @@ use crate::limit::{Tag, tag_from};
 /// Starts every key in Redis. The digit is the version of the format of keys and values.
 pub const KEY_PREFIX: &str = "ew1:";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(pub u64, pub u64);
 
 impl Key {

@@ -62,6 +62,11 @@ impl Store {
         }
     }
 
+    /// For counts that have just been read from a file, which may be older than an unlock.
+    pub(super) fn repeat_recent_erasures(&self) {
+        self.shared.iter().flat_map(|shared| shared.redis.erasures().recent()).for_each(self.local_eraser());
+    }
+
     /// Holds the store weakly, since the task that calls it ends only with the store.
     pub(super) fn local_eraser(&self) -> impl Fn(Key) + Send + use<> {
         let ledger = self.shared.as_ref().map(|shared| Arc::downgrade(&shared.ledger));

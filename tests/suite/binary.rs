@@ -73,6 +73,15 @@ async fn check_accepts_what_init_prints() {
     assert_eq!(code, Some(0), "{output}");
 }
 
+#[test]
+fn check_takes_the_policy_flag_and_others_say_when_it_is_missing() {
+    let policy = policy_file(BUILT_IN);
+    assert!(edgeward(&["check", "--policy", &policy.path]).output().unwrap().status.success());
+    for command in [&["explain", "GET", "/"][..], &["replay", &policy.path]] {
+        assert!(edgeward(command).output().unwrap().stderr.starts_with(b"note: using the built-in policy"));
+    }
+}
+
 #[tokio::test]
 async fn check_fails_with_the_file_the_line_and_the_fix() {
     let (code, output) = check(MISSPELT).await;

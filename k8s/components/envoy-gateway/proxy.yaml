@@ -1,6 +1,6 @@
 # Printed by `edgeward envoy-gateway` for the domain edge. Needs Envoy 1.36 or later,
 # and `extensionApis.enableEnvoyPatchPolicy: true` in Envoy Gateway's settings.
-# Print it again when the policy gains a fact, a label, a defended path, a queue or a kind of rule.
+# Print it again after a change of more than numbers: the service warns when a reload needs that.
 # Warning: no route has the label "costly", so its rules never apply: add --label.
 # Warning: no route has the label "per-user", so its rules never apply: add --label.
 # Warning: no route has the label "sockets", so its rules never apply: add --label.

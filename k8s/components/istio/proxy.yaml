@@ -1,5 +1,5 @@
 # Printed by `edgeward istio` for the domain edge. Needs a proxy built on Envoy 1.36 or later.
-# Print it again when the policy gains a fact, a label, a defended path, a queue or a kind of rule.
+# Print it again after a change of more than numbers: the service warns when a reload needs that.
 # Warning: no route has the label "costly", so its rules never apply: add --label.
 # Warning: no route has the label "per-user", so its rules never apply: add --label.
 # Warning: no route has the label "sockets", so its rules never apply: add --label.

@@ -28,6 +28,8 @@ struct Among {
 
 impl Among {
     fn account(self, account: String) -> Value {
+        // As `top` prints it.
+        let account = account.strip_prefix("account=").unwrap_or(&account).to_owned();
         json!(AccountQuery { account, domain: self.domain, rule: self.rule, host: self.host, path: self.path })
     }
 }

@@ -116,6 +116,7 @@ fn count_row(count: &Count) -> Vec<String> {
         Counting::Requests => (format!("{used} of {limit}{per}"), "REFUSED"),
         Counting::OpenStreams => (format!("{used} of {limit} open"), "REFUSED"),
         Counting::Signups => (format!("{used} of {limit} sign-ups{per}"), "REFUSED"),
+        Counting::SignupsWithoutProof => (format!("{used} of {limit} sign-ups without a proof{per}"), "CHALLENGED"),
     };
     let wait = count.retry_after_seconds.map(|seconds| format!(" for {}", roughly(seconds * SECOND)));
     let shadow = if count.shadow { " (in shadow)" } else { "" };

@@ -2,9 +2,12 @@
 //!
 //! A query that could only find a count that nobody uses is an error, since clearing it would seem to work.
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
 use super::{AccountQuery, Counting, KeyQuery, Query, Target};
 use crate::credentials::{Account, fold_account};
-use crate::engine::{Call, Deadline, Descriptor, Engine, RuleName, key_per, placement_of};
+use crate::engine::defences::unchallenged_key;
+use crate::engine::{Engine, RuleName, key_per, placement_of};
 use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp};
 use crate::policy::{CallerName, Domain, Entry, KeySpec, Keyed, LoginRule, Policy, Request, Rule, Scope};
 use crate::store::{Key, KeyParts, Step};
@@ -26,6 +29,17 @@ fn domains<'a>(policy: &'a Policy, name: Option<&str>) -> Result<Vec<&'a Domain>
     Ok(vec![policy.domain(name.as_bytes()).ok_or_else(unknown)?])
 }
 
+/// What Envoy could have sent, for a fact as [`CallerName`] shows it.
+fn as_sent(fact: &str, shown: &str) -> String {
+    const DECODED: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#').add(b';');
+    match fact {
+        // A network of IPv6 addresses is shown with its prefix.
+        "ip" => shown.split('/').next().unwrap_or_default().into(),
+        "path" => format!("/{}", utf8_percent_encode(shown, DECODED)),
+        _ => shown.into(),
+    }
+}
+
 fn target(rule: &Rule, caller: &CallerName, counting: Counting, key: Key, op: Op) -> Target {
     let step = Step::new(key, op, placement_of(rule));
     Target { rule: RuleName::of(rule), caller: caller.clone(), counting, shadow: rule.shadow, step }
@@ -34,7 +48,17 @@ fn target(rule: &Rule, caller: &CallerName, counting: Counting, key: Key, op: Op
 impl Engine {
     pub(super) fn find_targets(&self, query: &Query) -> Found {
         let active = self.active.load();
-        let targets = match query {
+        let mut query = query.clone();
+        let (domain, rule) = match &mut query {
+            Query::Account(query) => (&mut query.domain, query.rule.as_mut()),
+            Query::Key(query) => (&mut query.domain, Some(&mut query.rule)),
+        };
+        if let Some(rule) = rule
+            && let Some((its_domain, name)) = active.policy.split_rule_name(rule)
+        {
+            (*domain, *rule) = (Some(its_domain.into()), name.into());
+        }
+        let targets = match &query {
             Query::Account(query) => self.find_account(&active.policy, query)?,
             Query::Key(query) => self.find_key(&active.policy, query)?,
         };
@@ -103,12 +127,8 @@ impl Engine {
         if !domain.layers.rules().any(|rule| rule.name == query.rule) {
             return self.find_descriptor(domain, query, given.map(|(k, v)| (k.as_bytes(), v.as_bytes())).collect());
         }
-        let facts: Vec<Entry<'_>> = (given.map(|(name, value)| match name.as_str() {
-            // A network of IPv6 addresses is shown with its prefix.
-            "ip" => (name.as_bytes(), value.split('/').next().unwrap_or_default().as_bytes()),
-            _ => (name.as_bytes(), value.as_bytes()),
-        }))
-        .collect();
+        let given: Vec<_> = given.map(|(name, value)| (name, as_sent(name, value))).collect();
+        let facts: Vec<Entry<'_>> = given.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
         let request = Request::new(&facts);
         if request.ip.is_none() && facts.iter().any(|(name, _)| name == b"ip") {
             return Err("the value of `ip` is not an address: write it as in 192.0.2.1".into());
@@ -144,9 +164,12 @@ impl Engine {
         for signup in layers.signups.all().iter().filter(|signup| signup.rule.name == query.rule) {
             found.push(keyed("signup", &signup.rule, &signup.key).map(|(parts, caller)| {
                 let rates = signup.rates.iter().map(|rate| (rate.period, acquire(rate.limit, rate.period.length())));
-                rates
-                    .map(|(period, op)| target(&signup.rule, &caller, Counting::Signups, key_per(&parts, period), op))
-                    .collect()
+                let limits = rates.map(|(period, op)| (Counting::Signups, key_per(&parts, period), op));
+                let unchallenged = signup.unchallenged().map(|(most, within)| {
+                    (Counting::SignupsWithoutProof, unchallenged_key(parts.clone()), acquire(most, within))
+                });
+                let counts = limits.chain(unchallenged);
+                counts.map(|(counting, key, op)| target(&signup.rule, &caller, counting, key, op)).collect()
             }));
         }
         for login in layers.logins.all().iter().filter(|login| login.rule.name == query.rule) {
@@ -197,11 +220,7 @@ impl Engine {
             ));
         };
         let caller = CallerName::of_facts(found.counted(&entries), &domain.layers.facts);
-        // As a refund, it gets a step even where its key is known to be over.
-        let descriptors = [Descriptor { entries: entries.clone(), is_refund: true, ..Descriptor::default() }];
-        let call = Call { domain: domain.name.as_bytes(), descriptors: &descriptors, deadline: Deadline::after(None) };
-        let mut steps = Vec::new();
-        self.plan_tree(domain, &call, &mut steps);
+        let steps = self.steps_of(domain, &found, &entries);
         let rule = RuleName { domain: domain.name.to_string(), rule: query.rule.clone() };
         let (counting, shadow) = (Counting::Requests, found.limit.shadow);
         let target = |step| Target { rule: rule.clone(), caller: caller.clone(), counting, shadow, step };

@@ -12,7 +12,7 @@ use crate::policy::{CallerName, format_period};
 use crate::store::{Inspected, Step};
 
 /// An account under every login rule, or under those named.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AccountQuery {
     pub account: String,
@@ -25,7 +25,7 @@ pub struct AccountQuery {
 }
 
 /// One caller under one rule.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KeyQuery {
     pub rule: String,
@@ -34,6 +34,7 @@ pub struct KeyQuery {
     pub caller: Option<Vec<(String, String)>>,
 }
 
+#[derive(Clone)]
 pub enum Query {
     Account(AccountQuery),
     Key(KeyQuery),
@@ -46,6 +47,7 @@ pub enum Counting {
     OpenStreams,
     Failures,
     Signups,
+    SignupsWithoutProof,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,6 +94,7 @@ impl Engine {
         let targets = self.find_targets(query)?;
         let counts = self.read_counts(&targets).await;
         let steps: Vec<_> = targets.into_iter().map(|target| target.step).collect();
+        steps.iter().for_each(|step| self.descriptors.forget(step.key));
         Ok(Cleared { counts, is_everywhere: self.store.erase(&steps).await })
     }
 
@@ -108,7 +111,7 @@ impl Target {
             Op::Attempt(lockout, ..) => (lockout.after.into(), None, outcome.wait > 0, outcome.wait),
             Op::Tally(op) => (op.limit.into(), None, is_full(op.limit), op.ends_in),
             Op::Lease(LeaseOp::Acquire { max, ttl, .. }) => {
-                (max.into(), (self.counting == Counting::Signups).then_some(Period::Every(ttl)), is_full(max), 0)
+                (max.into(), (self.counting != Counting::OpenStreams).then_some(Period::Every(ttl)), is_full(max), 0)
             }
             Op::Lease(_) => (0, None, false, 0),
         };

@@ -97,14 +97,19 @@ impl Engine {
                 Some(limit) => (limit.number, limit.shown_name(&domain.name)),
                 None => (domain.tree.override_number, "_override"),
             };
-            let caller = &|| {
-                let (entries, sources) = (&call.descriptors[counted.index].entries, &domain.layers.facts);
-                match &counted.found {
-                    Some(found) => CallerName::of_facts(found.counted(entries), sources),
-                    None => CallerName::of_facts(entries.iter().copied(), sources),
-                }
+            let entries = || {
+                let sent = &call.descriptors[counted.index].entries;
+                counted.found.as_ref().map_or_else(|| sent.clone(), |found| found.counted(sent).collect())
             };
-            let charged = Charged { key: counted.rates[0].key, cost: counted.cost, name: caller };
+            let caller = &|| CallerName::of_facts(entries(), &domain.layers.facts);
+            let mut key = counted.rates[0].key;
+            if !domain.tree.is_exact && self.watcher.get().is_some() {
+                // The reference's keys change with each window.
+                let mut parts = self.key_for("caller", &domain.name, name);
+                entries().into_iter().for_each(|(key, value)| _ = parts.push(key).push(value));
+                key = parts.finish();
+            }
+            let charged = Charged { key, cost: counted.cost, name: caller };
             self.count(active, Met { number, domain: &domain.name, name, label: None }, ruling, Some(charged));
         }
         if let Some(sink) = &settings.sink {

@@ -67,4 +67,8 @@ impl Descriptors {
         }
         Self { known_over, settings }
     }
+
+    pub fn forget(&self, key: Key) {
+        self.known_over.iter().for_each(|known| known.invalidate(&key));
+    }
 }

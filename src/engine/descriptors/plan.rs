@@ -102,21 +102,43 @@ impl Engine {
         } else {
             Group::ENFORCED
         };
-        let placement = Placement { on_failure: domain.tree.on_store_failure, ..Placement::default() };
         let quotas = limit.into_iter().flat_map(|limit| limit.quotas.iter().copied()).chain(stated);
-        let plan_rate = |mut quota: Quota| {
-            let is_month = quota.period == Period::Every(30 * DAY) && quota.algorithm == Algorithm::FixedWindow;
-            if settings.calendar_month && is_month {
-                quota.period = Period::Month;
-            }
-            let charge = Charge { domain: &domain.name, entries: &entries, quota, cost: counted.cost };
-            let step = match domain.tree.is_exact {
-                true => self.exact_step(&charge, descriptor, placement),
-                false => self.tally_step(&charge, descriptor.is_refund, placement),
-            };
+        let plan_rate = |quota: Quota| {
+            let (quota, step) = self.step_for(domain, &entries, quota, descriptor);
             CountedRate { quota, key: step.key, step: self.add_step(Step { group, ..step }, steps) }
         };
         quotas.map(plan_rate).collect()
+    }
+
+    /// What a descriptor with these entries is counted by. Unlike a plan, it leaves the local cache alone.
+    pub(in crate::engine) fn steps_of(&self, domain: &Domain, found: &Found<'_>, entries: &[Entry<'_>]) -> Vec<Step> {
+        let counted: Vec<_> = found.counted(entries).collect();
+        found
+            .limit
+            .quotas
+            .iter()
+            .map(|&quota| self.step_for(domain, &counted, quota, &Descriptor::default()).1)
+            .collect()
+    }
+
+    /// With the quota as it is enforced.
+    fn step_for(
+        &self,
+        domain: &Domain,
+        entries: &[Entry<'_>],
+        mut quota: Quota,
+        descriptor: &Descriptor<'_>,
+    ) -> (Quota, Step) {
+        let is_month = quota.period == Period::Every(30 * DAY) && quota.algorithm == Algorithm::FixedWindow;
+        if self.descriptors.settings.calendar_month && is_month {
+            quota.period = Period::Month;
+        }
+        let placement = Placement { on_failure: domain.tree.on_store_failure, ..Placement::default() };
+        let charge = Charge { domain: &domain.name, entries, quota, cost: descriptor.hits.min(MAX_COST) };
+        match domain.tree.is_exact {
+            true => (quota, self.exact_step(&charge, descriptor, placement)),
+            false => (quota, self.tally_step(&charge, descriptor.is_refund, placement)),
+        }
     }
 
     fn exact_step(&self, charge: &Charge<'_>, descriptor: &Descriptor<'_>, placement: Placement) -> Step {

@@ -46,6 +46,11 @@ impl<T> Indexed<T> {
         &self.items
     }
 
+    /// Their conditions must stay as they are.
+    pub(in crate::policy) fn all_mut(&mut self) -> &mut [T] {
+        &mut self.items
+    }
+
     /// Every item that matches, and perhaps a few that do not, in the policy's order.
     pub fn candidates<'a>(&'a self, request: &Request<'_>) -> impl Iterator<Item = &'a T> + use<'a, T> {
         let mut found = SmallVec::<[u32; 16]>::from_slice(&self.unfiled);

@@ -88,12 +88,17 @@ impl LoginRule {
                 "could never match, since its path is another scope: use `scope: host`, or remove it",
             )?;
         }
+        let outcome = OutcomeRule::read(&fields)?;
+        if fields.get("success").is_none() && outcome.suggests_a_form() {
+            let cause = format!("a redirect is no success for `{}`, so a form's login would clear nothing", rule.name);
+            context.warn(rule.at, format!("{cause}: add `success`, as in {{status: [302, 303], cookie: session}}"));
+        }
         Ok(Self {
             counter: fields.or("counter", rule.name.clone(), |node| node.parse(parse_name))?,
             scope,
             account,
             per_ip,
-            outcome: OutcomeRule::read(&fields)?,
+            outcome,
             pending: fields.or("pending", 30 * SECOND, Node::duration)?,
             unlocked_by,
             challenge: fields.optional("challenge", |node| ChallengeRule::read(node, &rule))?,

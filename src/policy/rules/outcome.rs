@@ -167,6 +167,17 @@ impl OutcomeRule {
         Ok(Self { failure, success, clears, otherwise })
     }
 
+    /// A form shows itself again after a wrong password, or leads back to itself.
+    pub fn suggests_a_form(&self) -> bool {
+        self.failure.statuses == [200] || !self.failure.locations.is_empty()
+    }
+
+    /// Whether this is a redirect that the rule could not judge: no pattern fits it, or its location is not known.
+    pub fn is_at_a_loss(&self, response: &Response<'_>) -> bool {
+        let is_blind = !self.failure.locations.is_empty() && response.has_lost_its_location();
+        matches!(response.status, Some(300..400)) && (is_blind || self.ending_of(response) == Ending::Neutral)
+    }
+
     pub fn ending_of(&self, response: &Response<'_>) -> Ending {
         let (failure, success) = (self.failure.specificity(response, true), self.success.specificity(response, false));
         response.evident().unwrap_or(match failure {

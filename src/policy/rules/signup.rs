@@ -2,6 +2,7 @@
 
 use super::limit::read_rates;
 use super::{ChallengeRule, Context, Rule};
+use crate::clock::Millis;
 use crate::limit::Period;
 use crate::policy::matching::{KeySpec, Seen};
 use crate::policy::syntax::{Node, Parsed, Rate};
@@ -17,6 +18,12 @@ pub struct SignupRule {
 }
 
 impl SignupRule {
+    /// How many of a caller's sign-ups need no proof of work, and within what time.
+    pub fn unchallenged(&self) -> Option<(u32, Millis)> {
+        let longest = self.rates.iter().map(|rate| rate.period.length()).max()?;
+        Some((self.challenge.as_ref()?.after?, longest))
+    }
+
     pub fn read(node: &Node, context: &mut Context) -> Parsed<Self> {
         let keys = ["key", "if_missing", "rate", "challenge"];
         let (rule, fields) = Rule::read(node, "a sign-up rule", &keys, Seen::ByAuthz, context)?;

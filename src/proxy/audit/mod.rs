@@ -9,7 +9,7 @@ pub use self::config::parse;
 use self::config::{Matcher, Place, having, items, settings, text};
 use super::Needs;
 use super::needs::Defended;
-use crate::policy::Request;
+use crate::policy::{Origin, Request};
 
 #[derive(Default)]
 pub struct Report {
@@ -95,10 +95,31 @@ impl<'a> Manager<'a> {
         self.actions(place, kind).is_some_and(|actions| actions.iter().any(reads))
     }
 
+    /// Whether that descriptor has an entry of this name, from whatever source.
+    fn names(&self, place: Place<'a>, kind: &str, entry: &str) -> bool {
+        let actions = self.actions(place, kind).unwrap_or_default().iter();
+        actions.flat_map(|action| having(action, "descriptor_key")).any(|action| action["descriptor_key"] == entry)
+    }
+
     fn check_descriptors(&self, needs: &Needs<'_>, report: &mut Report) {
         let has_rules = needs.layers.keyed_rules().next().is_some() || !needs.layers.block.all().is_empty();
         if has_rules && self.places().all(|place| self.actions(place, "request").is_none()) {
             report.findings.insert(format!("{} has no `request` descriptor, so nothing is limited: add it", self.name));
+        }
+        for (entry, is_needed) in [("location", needs.location), ("cookies", needs.cookies)] {
+            let lacks = |place| self.actions(place, "outcome").is_some() && !self.names(place, "outcome", entry);
+            if is_needed && self.places().any(lacks) {
+                let cause = format!("sends no `{entry}` with an outcome, so logins are misjudged");
+                report.findings.insert(format!("{} {cause}: add that entry", self.name));
+            }
+        }
+        let declared = needs.layers.facts.iter().filter(|source| source.origin != Origin::ResponseHeader);
+        for fact in declared.map(|source| source.fact.as_str()).chain(["host", "upgrade"]) {
+            let is_sent = |place| self.actions(place, "request").is_none() || self.names(place, "request", fact);
+            if has_rules && needs.is_limited_by(fact) && !self.places().all(is_sent) {
+                let cause = format!("does not send the fact {fact:?}, so its rules never apply");
+                report.findings.insert(format!("{} {cause}: add that entry", self.name));
+            }
         }
         if needs.releases && !self.places().any(|place| self.sends(place, "release", "lease")) {
             let cause = "has no `release` descriptor, so slots stay taken and nothing is charged afterwards";

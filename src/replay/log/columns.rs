@@ -40,7 +40,7 @@ const KEYS: [&[&str]; 14] = [
         "client_ip",
         "remote_addr",
     ],
-    &["x_forwarded_for", "forwarded_for", "xff"],
+    &["x_forwarded_for", "forwarded_for", "xff", "http_x_forwarded_for"],
     &["response_code", "status", "status_code"],
     &["response_flags"],
     &["response_code_details"],

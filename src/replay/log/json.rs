@@ -8,16 +8,24 @@ use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Vis
 use super::Skip;
 use super::columns::{Columns, Field, Row};
 
-pub fn parse<'a>(line: &'a str, columns: &Columns, row: &mut Row<'a>) -> Result<(), Skip> {
+/// Tells whether the keys are nginx's.
+pub fn parse<'a>(line: &'a str, columns: &Columns, row: &mut Row<'a>) -> Result<bool, Skip> {
     // An export may be an array with one object on each line.
     let mut parser = serde_json::Deserializer::from_str(line.trim_end_matches(','));
-    let has_level = parser.deserialize_map(Object { columns, row }).map_err(|_| Skip::BadJson)?;
+    let Signs { has_level, is_nginx } = parser.deserialize_map(Object { columns, row }).map_err(|_| Skip::BadJson)?;
     parser.end().map_err(|_| Skip::BadJson)?;
     match (row.at(Field::Method as usize), row.at(Field::Path as usize)) {
-        (Some(_), Some(_)) => Ok(()),
+        (Some(_), Some(_)) => Ok(is_nginx),
         _ if has_level => Err(Skip::ProxyMessage),
         _ => Err(Skip::NoRequest),
     }
+}
+
+#[derive(Default)]
+struct Signs {
+    /// As a program's own messages do.
+    has_level: bool,
+    is_nginx: bool,
 }
 
 struct Object<'a, 'r> {
@@ -26,17 +34,17 @@ struct Object<'a, 'r> {
 }
 
 impl<'a> Visitor<'a> for Object<'a, '_> {
-    /// Whether it has a log level, as a program's own messages do.
-    type Value = bool;
+    type Value = Signs;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<bool, A::Error> {
-        let mut has_level = false;
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Signs, A::Error> {
+        let mut signs = Signs::default();
         while let Some(Text(key)) = map.next_key()? {
-            has_level |= key == "level";
+            signs.has_level |= key == "level";
+            signs.is_nginx |= key == "remote_addr";
             match self.columns.find(&key) {
                 Some(column) => match map.next_value()? {
                     Text(Cow::Borrowed(value)) => self.row.offer(column, value.as_bytes().into()),
@@ -45,7 +53,7 @@ impl<'a> Visitor<'a> for Object<'a, '_> {
                 None => _ = map.next_value::<IgnoredAny>()?,
             }
         }
-        Ok(has_level)
+        Ok(signs)
     }
 }
 

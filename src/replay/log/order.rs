@@ -1,6 +1,6 @@
 //! Puts requests in the order in which they began. Envoy stamps a line with the start, and writes it at the end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::rc::Rc;
 
@@ -11,6 +11,8 @@ use crate::clock::{MINUTE, Millis};
 /// For all files together. Beyond it the window narrows.
 const MAX_HELD_BYTES: usize = 256 << 20;
 
+const LATEST_LINES: usize = 15;
+
 /// One file, read ahead by the window.
 struct Sorted<'c> {
     reader: Reader<'c>,
@@ -19,7 +21,8 @@ struct Sorted<'c> {
     held_bytes: usize,
     max_bytes: usize,
     window: Millis,
-    /// The start in the latest line, and not the highest so far, so that one wrong date spoils no other line.
+    latest_starts: VecDeque<Millis>,
+    /// Their median, so that a few wrong dates spoil no other line.
     read_up_to: Millis,
     given_up_to: Millis,
     has_ended: bool,
@@ -45,6 +48,14 @@ impl<'c> Sorted<'c> {
         self.held.first_key_value().is_some_and(is_due)
     }
 
+    fn advance_by(&mut self, start: Millis) {
+        self.latest_starts.truncate(LATEST_LINES - 1);
+        self.latest_starts.push_front(start);
+        let mut starts = [0; LATEST_LINES];
+        starts.iter_mut().zip(&self.latest_starts).for_each(|(place, start)| *place = *start);
+        self.read_up_to = *starts.select_nth_unstable(LATEST_LINES / 2).1;
+    }
+
     fn hold(&mut self, record: Record<'c>, reading: &mut Reading) {
         if let Some(earlier) = record.stream.and_then(|stream| self.streams.get(&stream)) {
             earlier.answer.replace(record.answer.into_inner());
@@ -63,7 +74,8 @@ impl<'c> Sorted<'c> {
             }
             self.streams.insert(stream, record.clone());
         }
-        (self.read_up_to, self.held_bytes) = (record.start, self.held_bytes + record.size());
+        self.advance_by(record.start);
+        self.held_bytes += record.size();
         self.held.insert((record.start, reading.lines), record);
     }
 }
@@ -86,6 +98,7 @@ impl<'c> Timeline<'c> {
                 held_bytes: 0,
                 max_bytes,
                 window: settings.reorder,
+                latest_starts: VecDeque::new(),
                 read_up_to: 0,
                 given_up_to: 0,
                 has_ended: false,

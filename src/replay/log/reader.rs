@@ -67,16 +67,16 @@ fn parse<'c>(
 ) -> Result<Record<'c>, Skip> {
     let repaired;
     let mut row = Row::new(columns);
-    let format = if line.starts_with(b"{") {
+    let (format, is_nginx) = if line.starts_with(b"{") {
         repaired = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Into::into);
-        json::parse(&repaired, columns, &mut row).map(|()| Format::Json)?
+        json::parse(&repaired, columns, &mut row).map(|is_nginx| (Format::Json, is_nginx))?
     } else {
-        text::parse(line, &mut row)?
+        text::parse(line, &mut row).map(|format| (format, format == Format::Nginx))?
     };
     if settings.format.is_some_and(|only| only != format) {
         return Err(Skip::OtherFormat);
     }
-    let record = Record::read(&row, (format, settings.trusted_hops), columns, reading)?;
+    let record = Record::read(&row, (is_nginx, settings.trusted_hops), columns, reading)?;
     reading.formats.insert(format);
     Ok(record)
 }

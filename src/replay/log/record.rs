@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::columns::{Columns, Field, OF_TOKEN, Row, Wanted};
 use super::text::split_once;
 use super::time::{number, parse_time};
-use super::{Format, Reading, Skip};
+use super::{Reading, Skip};
 use crate::clock::{DAY, Millis};
 use crate::policy::{Facts, parse_address};
 
@@ -75,7 +75,7 @@ pub struct Record<'c> {
 impl<'c> Record<'c> {
     pub(super) fn read(
         row: &Row<'_>,
-        (format, trusted_hops): (Format, Option<usize>),
+        (is_nginx, trusted_hops): (bool, Option<usize>),
         columns: &'c Columns,
         reading: &mut Reading,
     ) -> Result<Self, Skip> {
@@ -83,7 +83,7 @@ impl<'c> Record<'c> {
         row.get(Field::Method).and(row.get(Field::Path)).ok_or(Skip::NotHttp)?;
         let status = row.get(Field::Status).and_then(number).map(|status| status as u16);
         let duration = row.get(Field::Duration).and_then(number).map(|duration| LONGEST.min(duration as Millis));
-        let address = client_of(row, format, trusted_hops);
+        let address = client_of(row, is_nginx, trusted_hops);
         let has_address = address.is_some();
 
         let mut seen = |column: usize, is_there: bool| reading.seen[column] |= is_there;
@@ -157,13 +157,13 @@ fn value_of<'r>(wanted: &Wanted, row: &'r Row<'_>) -> Option<&'r [u8]> {
 
 /// Counts from the right, since a caller writes the left of X-Forwarded-For. As in Envoy, the peer stands in for an
 /// entry that is missing or no address.
-fn client_of<'r>(row: &'r Row<'_>, format: Format, trusted_hops: Option<usize>) -> Option<&'r [u8]> {
+fn client_of<'r>(row: &'r Row<'_>, is_nginx: bool, trusted_hops: Option<usize>) -> Option<&'r [u8]> {
     let is_address = |text: &&[u8]| parse_address(text).is_some_and(|address| !address.is_unspecified());
     let logged = || row.get(Field::Address).filter(is_address);
     let forwarded = |hops| row.get(Field::Forwarded)?.rsplit(|&byte| byte == b',').nth(hops).filter(is_address);
     // Envoy logs the header with its peer added; nginx logs it as it came.
-    match (format, trusted_hops) {
-        (Format::Nginx, hops) => hops.and_then(|hops| forwarded(hops.checked_sub(1)?)).or_else(logged),
+    match (is_nginx, trusted_hops) {
+        (true, hops) => hops.and_then(|hops| forwarded(hops.checked_sub(1)?)).or_else(logged),
         (_, Some(hops)) => forwarded(hops).or_else(|| forwarded(0)).or_else(logged),
         (_, None) => logged().or_else(|| forwarded(0)),
     }

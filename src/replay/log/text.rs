@@ -6,7 +6,7 @@ use super::columns::{Field, Row};
 use super::{Format, Skip};
 
 pub fn parse<'a>(line: &'a [u8], row: &mut Row<'a>) -> Result<Format, Skip> {
-    let format = if line.starts_with(b"[") { envoy(line, row) } else { nginx(line, row) };
+    let format = if line.starts_with(b"[") { envoy(line, row).transpose()? } else { nginx(line, row) };
     format.ok_or_else(|| if is_proxy_message(line) { Skip::ProxyMessage } else { Skip::UnknownFormat })
 }
 
@@ -33,7 +33,7 @@ fn is_number(text: &[u8]) -> bool {
 /// ```
 ///
 /// Envoy does not escape quotes, so a field ends only where the next begins.
-fn envoy<'a>(line: &'a [u8], row: &mut Row<'a>) -> Option<Format> {
+fn envoy<'a>(line: &'a [u8], row: &mut Row<'a>) -> Option<Result<Format, Skip>> {
     let rest = &mut &line[1..];
     row.set(Field::Time, take(rest, b"] \"")?);
     row.set(Field::Method, take(rest, b" ")?);
@@ -54,6 +54,9 @@ fn envoy<'a>(line: &'a [u8], row: &mut Row<'a>) -> Option<Format> {
     for field in [Field::Forwarded, Field::UserAgent, Field::RequestId, Field::Host] {
         row.set(field, take(rest, b"\" \"")?);
     }
+    if split_once(rest, b"\" \"").is_some() {
+        return Some(Err(Skip::SurplusFields));
+    }
     let unquoted = &rest[memchr::memrchr(b'"', rest)? + 1..];
     if format == Format::Istio {
         let mut words = unquoted.split(|&byte| byte == b' ');
@@ -61,7 +64,7 @@ fn envoy<'a>(line: &'a [u8], row: &mut Row<'a>) -> Option<Format> {
         // Else the address itself may have been cut short.
         words.next()?;
     }
-    Some(format)
+    Some(Ok(format))
 }
 
 /// `received sent duration upstream_time "`: the duration, and what follows the quote.

@@ -8,6 +8,7 @@ use std::hash::BuildHasher;
 use metrics::{Counter, Gauge};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
+use tokio::sync::Notify;
 
 use self::shard::{Entry, Room, Shard};
 use super::transaction::Refusals;
@@ -33,6 +34,8 @@ pub struct MemoryStore {
     keys: Gauge,
     evictions: Counter,
     overflows: Counter,
+    /// Told of each erasure that changed something.
+    pub(super) erased: Notify,
 }
 
 impl MemoryStore {
@@ -45,6 +48,7 @@ impl MemoryStore {
             clock,
             keys: metrics.gauge(&catalog::MEMORY_KEYS, &[]),
             evictions: metrics.counter(&catalog::MEMORY_EVICTIONS, &[]),
+            erased: Notify::new(),
             overflows: metrics.counter(&catalog::MEMORY_OVERFLOWS, &[]),
         }
     }
@@ -151,6 +155,7 @@ impl MemoryStore {
         for is_guarded in [false, true] {
             let mut shard = self.shards[self.home_among(key, is_guarded)].lock();
             let Some(position) = shard.entries.position(key) else { continue };
+            self.erased.notify_one();
             let entry = shard.entries.at_mut(position);
             if let State::Attempts(attempts) = &mut entry.state {
                 attempts.clear_failures(self.clock.now());

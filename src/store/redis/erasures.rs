@@ -31,6 +31,11 @@ impl Default for Erasures {
     }
 }
 
+fn key_in(field: &str) -> Option<Key> {
+    let mut halves = field.split(':').skip(1).map(|half| u64::from_str_radix(half, 16).ok());
+    Some(Key(halves.next()??, halves.next()??))
+}
+
 impl Erasures {
     /// Gives a value once Redis has them. Dropping the receiver before then calls them off.
     pub fn post(&self, keys: impl Iterator<Item = Key>) -> oneshot::Receiver<()> {
@@ -55,13 +60,14 @@ impl Erasures {
     /// `fields` are all that the roster holds now.
     pub fn receive(&self, fields: Vec<String>) {
         let mut seen = self.seen.lock();
-        for field in fields.iter().filter(|field| !seen.contains(*field)) {
-            let mut halves = field.split(':').skip(1).map(|half| u64::from_str_radix(half, 16));
-            if let (Some(Ok(high)), Some(Ok(low))) = (halves.next(), halves.next()) {
-                _ = self.erased.send(Key(high, low));
-            }
-        }
+        let new = fields.iter().filter(|field| !seen.contains(*field));
+        new.filter_map(|field| key_in(field)).for_each(|key| _ = self.erased.send(key));
         *seen = fields.into_iter().collect();
+    }
+
+    /// Those of the last half minute.
+    pub fn recent(&self) -> Vec<Key> {
+        self.seen.lock().iter().filter_map(|field| key_in(field)).collect()
     }
 
     /// Calls `erase` with each key that any replica erases from now on, for as long as this lasts.

@@ -54,6 +54,7 @@ impl StateFile {
         let (memory, path) = (store.memory.clone(), settings.path.clone());
         let opened = spawn_blocking(move || Keeper::open(path, secret, memory)).await;
         let keeper = opened.map_err(|error| cannot("read", &settings.path)(error.into()))??;
+        store.repeat_recent_erasures();
         let saves = ["success", "error"].map(|result| metrics.counter(&catalog::STATE_SAVES, &[result]));
         let closing = CancellationToken::new();
         let saving = tokio::spawn(keep_saving(Arc::new(keeper), settings.interval, saves, closing.clone()));
@@ -69,7 +70,9 @@ impl StateFile {
 async fn keep_saving(keeper: Arc<Keeper>, interval: Duration, saves: [Counter; 2], closing: CancellationToken) {
     let warning = Throttle::once_per(Duration::from_millis(MINUTE));
     loop {
-        let is_last = closing.run_until_cancelled(tokio::time::sleep(interval)).await.is_none();
+        // A crash must not bring back a lock that an operator has lifted.
+        let is_due = tokio::time::timeout(interval, keeper.memory.erased.notified());
+        let is_last = closing.run_until_cancelled(is_due).await.is_none();
         let saver = keeper.clone();
         let saved = spawn_blocking(move || saver.save()).await.unwrap_or_else(|error| Err(error.into()));
         saves[usize::from(saved.is_err())].increment(1);

@@ -82,6 +82,8 @@ async fn it_tells_the_policy_in_force_and_its_last_error() {
     std::fs::write(&file.path, LIMITS).unwrap();
     eventually("it is mended", async || get(&service, "policy").await["stale"] == false).await;
     let mended = get(&service, "policy").await;
+    let warning = r#"needs more of Envoy (the claims of tokens, the fact \"api_key\" from \"x-api-key\")"#;
+    assert!(mended["remarks"].to_string().contains(warning), "{mended}");
     assert_ne!(mended["fingerprint"], first["fingerprint"]);
     assert_eq!(
         (&mended["rules"][0]["enforces"], &mended["last_error"]),
@@ -148,7 +150,7 @@ async fn top_ranks_the_callers_of_the_last_minutes() {
         talkers(&service, "", "most_refused").await,
         json!([["by-ip", network, null, 5], ["by-user", ann, null, 1]])
     );
-    assert_eq!(talkers(&service, "rule=by-user", "heaviest").await, json!([["by-user", ann, 2, 1]]));
+    assert_eq!(talkers(&service, "rule=edge/by-user", "heaviest").await, json!([["by-user", ann, 2, 1]]));
     service.clock.advance(6 * MINUTE);
     assert_eq!(talkers(&service, "", "heaviest").await, json!([]));
 }
@@ -166,4 +168,21 @@ async fn top_shows_no_secret_and_no_account_before_it_is_locked() {
         top.contains(r##"["api_key","#"##) && top.contains(BOB) && !top.contains("hush") && top.len() < 4_000,
         "{top}"
     );
+}
+
+#[tokio::test]
+async fn top_tells_callers_apart_by_their_keys_whatever_the_window() {
+    let policy = "domain: edge
+limits: [{name: api, key: principal, rate: 9/hour}]
+concurrency: [{name: api, key: principal, max: 9}]
+descriptors: [{key: user, rate_limit: {unit: second, requests_per_unit: 9}}]";
+    let service = administered(policy).start().await;
+    for last in 0..3 {
+        service.ask(&Facts::get("/").user(&format!("{}{last}", "a".repeat(300)))).await;
+        service.ask(&Facts::of(&[("user", "ann")])).await;
+        service.clock.advance(SECOND);
+    }
+    let requests =
+        talkers(&service, "", "heaviest").await.as_array().unwrap().iter().map(|it| it[2].clone()).collect::<Value>();
+    assert_eq!(requests, json!([3, 1, 1, 1, 1, 1, 1]));
 }

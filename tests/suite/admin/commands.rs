@@ -45,14 +45,14 @@ async fn a_support_call_is_answered_from_the_command_line() {
     let top: Value = serde_json::from_str(&run(&server, &["top", "--json", "--rule", "api"]).await).unwrap();
     assert_eq!(top["heaviest"][1]["caller"][0][1], HOSTILE);
 
-    assert_has(&run(&server, &["unlock", BOB]).await, &["LOCKED", "Cleared."]);
+    assert_has(&run(&server, &["unlock", &format!("account={BOB}")]).await, &["LOCKED", "Cleared."]);
     assert!(client.check(&Check::login(BOB)).await.passed());
     assert_has(&run(&server, &["unlock", HOSTILE]).await, &["nothing to clear"]);
     assert_has(&run(&server, &["reset", "api", "subject=ann"]).await, &["add issuer=", "nothing to clear"]);
     let caller = ["subject=ann", "issuer=https://idp.test"];
     let state = run(&server, &[&["status", "--rule", "api", "--caller"][..], &caller].concat()).await;
     assert_has(&state, &["2 of 2 per 365d REFUSED"]);
-    assert_has(&run(&server, &[&["reset", "api"][..], &caller].concat()).await, &["Cleared."]);
+    assert_has(&run(&server, &[&["reset", "edge/api"][..], &caller].concat()).await, &["Cleared."]);
     assert_eq!(client.admitted(3, &ann).await, 2);
     run(&server, &["reset", "api", &format!("subject={HOSTILE}")]).await;
 

@@ -1,5 +1,9 @@
 //! Looking counts up, and clearing them on every replica.
 
+use std::time::Duration;
+
+use edgeward::store::StateSettings;
+
 use super::*;
 use crate::support::envoy::EnvoyConfig;
 use crate::support::redis::Flavour;
@@ -103,6 +107,8 @@ async fn a_reset_clears_a_descriptor_under_either_counting(store: StoreKind) {
         let (ann, query) = (Facts::of(&[("user", "ann")]), json!({"rule": "user", "caller": [["user", "ann"]]}));
         assert_eq!(counts(&service, "keys/lookup", query.clone()).await, json!([[0, 2, false]]));
         assert_eq!(service.replica(1).admitted(4, &ann).await, 2);
+        counts(service.replica(1), "keys/lookup", query.clone()).await;
+        assert_eq!(service.replica(1).admitted(1, &ann).await, 0);
         assert_eq!(counts(&service, "keys/reset", query).await, json!([[used, 2, true]]));
         assert_eq!(service.replica(1).admitted(4, &ann).await, 2);
     }
@@ -176,6 +182,54 @@ async fn a_query_that_names_no_count_is_refused_with_its_fix() {
     service.attempt(&check, 401).await;
     for (host, used) in [("b.test", 0), ("A.test:443", 1)] {
         assert_eq!(counts(&service, "accounts/unlock", json!({"account": "ann", "host": host})).await[0][0], used);
+    }
+}
+
+#[tokio::test]
+async fn a_caller_can_be_reset_as_top_names_it() {
+    let service = administered("domain: edge\nlimits: [{name: pages, key: path, rate: 1/hour}]").start().await;
+    let paths = ["/", "/A%2520b", "/a%3Fb%3Bc%23", "/caf%C3%A9 x"];
+    for path in paths {
+        assert_eq!(service.admitted(2, &Facts::get(path)).await, 1);
+    }
+    for talker in get(&service, "top").await["most_refused"].as_array().unwrap() {
+        counts(&service, "keys/reset", json!({"rule": "pages", "caller": talker["caller"]})).await;
+    }
+    for path in paths {
+        assert_eq!(service.admitted(2, &Facts::get(path)).await, 1, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_reset_of_sign_ups_lifts_their_challenge() {
+    let policy = EVERY_KIND.replace("2/hour}", "2/hour, challenge: {path: /challenge, after: 1}}");
+    let (service, signup) = (administered(&policy).start().await, Check::post("/auth/register"));
+    for _ in 0..2 {
+        service.attempt(&signup, 201).await;
+        assert_eq!(service.check(&signup).await.code(), "challenge_required");
+        assert_eq!(counts(&service, "keys/reset", by_ip("register")).await, json!([[1, 2, false], [1, 1, true]]));
+    }
+}
+
+#[tokio::test]
+async fn a_state_file_brings_back_no_lock_that_was_lifted() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    let builder = administered(&format!("{LOGIN}    store: local")).replicas(2).adjust(move |index, settings| {
+        settings.store.state =
+            (index == 1).then(|| StateSettings { path: path.clone(), interval: Duration::from_secs(3_600) });
+    });
+    let mut service = builder.start().await;
+    for account in [BOB, "ann", "eve"] {
+        lock(service.replica(1), &Check::login(account)).await;
+    }
+    counts(&service, "accounts/unlock", json!({"account": "ann"})).await;
+    eventually("the unlock is saved", async || service.metric("edgeward_state_saves_total", &[]).await > 0).await;
+    service.replicas.remove(1).stop().await;
+    counts(&service, "accounts/unlock", json!({"account": BOB})).await;
+    service.add_replica().await;
+    for (account, passes) in [(BOB, true), ("ann", true), ("eve", false)] {
+        assert_eq!(service.replica(1).check(&Check::login(account)).await.passed(), passes, "{account}");
     }
 }
 

@@ -7,6 +7,7 @@ on_both_stores!(
     a_login_that_envoy_does_not_check_is_reported,
     checks_without_outcomes_are_reported,
     a_login_that_never_fails_is_reported,
+    a_login_whose_redirects_never_succeed_is_reported,
     tokens_that_nobody_verifies_are_reported,
     an_unknown_domain_is_reported_and_its_logins_stay_defended,
     an_unknown_label_is_reported,
@@ -46,11 +47,35 @@ async fn a_login_that_never_fails_is_reported(store: StoreKind) {
     assert_only_gap(&site.service, "never_fails").await;
 }
 
+async fn a_login_whose_redirects_never_succeed_is_reported(store: StoreKind) {
+    let policy = login_policy(&["failure: {location: /signin}", "success: {status: 303}"]);
+    let welcome = |number: usize| {
+        Request::login(&number.to_string(), "").answered_with(303).answered_with_header("location", "/")
+    };
+    let site = Site::start(store, &policy).await;
+    keep_sending(&site, welcome).await;
+    site.wait_for_outcomes(25).await;
+    assert_eq!(site.service.metric("edgeward_gaps_total", &[]).await, 0);
+
+    let stale = EnvoyConfig::generated(&login_policy(&[]), &[]);
+    let site = Site::around(Service::start(store, &policy).await, stale).await;
+    keep_sending(&site, welcome).await;
+    assert_only_gap(&site.service, "never_succeeds").await;
+}
+
 async fn tokens_that_nobody_verifies_are_reported(store: StoreKind) {
     let site = Site::start(store, BUILT_IN).await;
     let foreign = token::signed_by(b"a key that Envoy does not have....", serde_json::json!({"sub": "bob"}));
     keep_sending(&site, |_| Request::get("/api").bearer(&foreign)).await;
     assert_only_gap(&site.service, "unverified_bearer").await;
+}
+
+#[test]
+fn a_form_login_without_its_success_is_warned_of() {
+    let remarks =
+        |settings| edgeward::policy::Policy::from_text("policy", &login_policy(settings)).unwrap().remarks.len();
+    assert_eq!([remarks(&["failure: {status: 200}"]), remarks(&["failure: {location: /signin}"])], [1, 1]);
+    assert_eq!([remarks(&["failure: {status: 200}", "success: {status: 303}"]), remarks(&[])], [0, 0]);
 }
 
 async fn an_unknown_domain_is_reported_and_its_logins_stay_defended(store: StoreKind) {

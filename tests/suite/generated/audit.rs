@@ -93,3 +93,26 @@ fn each_other_fault_is_found_alone() {
     assert_finds(&by_header, "any peer's header");
     assert_eq!(findings(POLICY, &by_header, &["--behind-proxy"]), [""; 0]);
 }
+
+#[test]
+fn a_configuration_from_before_an_edit_is_found() {
+    let policy = |limit: &str, ending: &str| {
+        format!(
+            "domain: edge
+facts: {{plan: {{claim: plan}}}}
+limits: [{{name: a, rate: 1/s, {limit}}}]
+logins: [{{name: b, when: {{paths: [/in]}}, account: {{field: a}}, failure: {{status: 401}}, success: {{{ending}}}}}]"
+        )
+    };
+    let earlier = policy("key: ip", "status: 303");
+    for (edited, expected) in [
+        (policy("key: ip", "location: /home"), "no `location`"),
+        (policy("key: ip", "cookie: session"), "no `cookies`"),
+        (policy("key: ip, when: {hosts: a.test}", "status: 303"), "fact \"host\""),
+        (policy("key: tier", "status: 303").replace("{plan:", "{tier:"), "fact \"tier\""),
+    ] {
+        let found = findings(&edited, &generated(&earlier, &[]), &[]);
+        assert!(found.len() == 1 && found[0].contains(expected), "{expected}: {found:?}");
+        assert_eq!(findings(&edited, &generated(&edited, &[]), &[]), [""; 0]);
+    }
+}

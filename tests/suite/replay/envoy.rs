@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use super::{refused, replay, rule};
-use crate::support::envoy::EnvoyConfig;
+use crate::support::envoy::{EnvoyConfig, generate};
 use crate::support::http::Response;
 use crate::support::*;
 
@@ -54,17 +54,6 @@ const CALLBACK: &str = "logins:
     per_ip: {after: 2, lock_for: 1h}
 ";
 
-const DEFAULT_FORMAT: &str = r#"- name: envoy.access_loggers.file
-  typed_config:
-    "@type": type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog
-    path: /var/log/envoy/access.log
-"#;
-
-fn documented_format() -> &'static str {
-    let (_, section) = include_str!("../../../docs/tuning.md").split_once("### A log with every fact").unwrap();
-    section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0
-}
-
 struct Logged {
     site: Site,
     policy: String,
@@ -74,15 +63,19 @@ struct Logged {
 }
 
 impl Logged {
-    async fn start(policy: String, logger: &str) -> Self {
+    async fn start(policy: String, in_default_format: bool) -> Self {
         let folder = TempDir::new().unwrap();
-        let logger = logger.replace("/var/log/envoy", folder.path().to_str().unwrap());
-        let indented: String = logger.lines().map(|line| format!("          {line}\n")).collect();
+        let log = format!("--access-log={}/access.log", folder.path().display());
         let jwks = concat!("--jwks=", env!("CARGO_MANIFEST_DIR"), "/envoy/demo/jwks.json");
+        let flags = [jwks, "--issuer=lab", "--label=reports=/reports", "--websocket=/ws", &log];
+        let mut text = generate("envoy", &policy, &flags);
+        if in_default_format {
+            let is_of_format =
+                |line: &&str| line.ends_with("_format:") || line.ends_with("%'") || line.ends_with("%\"");
+            text = text.lines().filter(|line| !is_of_format(line)).map(|line| format!("{line}\n")).collect();
+        }
         let config =
-            EnvoyConfig::generated(&policy, &[jwks, "--issuer=lab", "--label=reports=/reports", "--websocket=/ws"])
-                .edit(" access_log:\n", &format!(" access_log:\n{indented}"))
-                .edit("access_log_flush_interval: 10s", "access_log_flush_interval: 0.6s");
+            EnvoyConfig::written(text).edit("access_log_flush_interval: 10s", "access_log_flush_interval: 0.6s");
         let site = Site::around(Service::with_policy(&policy).real_clock().start().await, config).await;
         Self { site, policy, folder, seconds: BTreeMap::new() }
     }
@@ -160,16 +153,15 @@ impl Logged {
 
 #[tokio::test]
 async fn the_default_format_gives_the_refusals_that_happened() {
-    let mut logged = Logged::start(BY_ADDRESS.into(), DEFAULT_FORMAT).await;
+    let mut logged = Logged::start(BY_ADDRESS.into(), true).await;
     logged.send_by_address().await;
     let report = logged.replay().await;
     assert_eq!(report["log"]["formats"], json!(["envoy"]));
 }
 
 #[tokio::test]
-async fn the_documented_format_gives_the_refusals_that_happened_under_every_fact() {
-    let mut logged =
-        Logged::start(BY_ADDRESS.replace("logins:\n", CALLBACK) + BY_OTHER_FACTS, documented_format()).await;
+async fn the_generated_format_gives_the_refusals_that_happened_under_every_fact() {
+    let mut logged = Logged::start(BY_ADDRESS.replace("logins:\n", CALLBACK) + BY_OTHER_FACTS, false).await;
     logged.send_by_address().await;
     let site = &logged.site;
     for (user, plan, admitted) in [("ann", "free", 2), ("bob", "pro", 5)] {
@@ -198,4 +190,13 @@ async fn the_documented_format_gives_the_refusals_that_happened_under_every_fact
     assert_eq!(refused(&report, "budget"), [("subject=id-of-cy issuer=lab", 1)]);
     let lacking = report["rules"].as_array().unwrap().iter().flat_map(|rule| rule["lacks"].as_array().unwrap());
     assert_eq!(lacking.map(|lack| &lack["fact"]).collect::<Vec<_>>(), ["account"]);
+}
+
+#[test]
+fn the_generated_format_has_no_secret() {
+    let policy = "domain: edge
+facts: {key: {header: x-key, secret: true}, tenant: {header: x-tenant}}
+limits: [{name: a, key: [key, tenant], rate: 1/s}]";
+    let text = generate("envoy", policy, &["--access-log=/dev/stdout"]);
+    assert!(text.contains("%REQ(x-tenant)%") && !text.contains("REQ(x-key)"), "{text}");
 }

@@ -125,16 +125,16 @@ fn files_are_merged_by_time_whatever_their_order() {
 #[test]
 fn lines_are_sorted_within_the_window_and_counted_beyond_it() {
     let at = |minute| line(minute * MINUTE, json!({"path": "/api/a"}));
-    let log = [0, 0, 4, 0, 20, 1, 20].map(at).concat();
+    let log = [0, 0, 4, 0].map(at).concat() + &line(20 * MINUTE, json!({})).repeat(15) + &at(1) + &at(20);
     let report = replay(POLICY, &log, &[]);
     let late = &report["log"]["skipped"]["too_late"];
-    assert_eq!([&report["refused"], &late["lines"], &late["first_line"]], [1, 1, 6]);
+    assert_eq!([&report["refused"], &late["lines"], &late["first_line"]], [1, 1, 20]);
     assert!(printed(run(POLICY, &[("log", log.as_bytes())], &["log"])).contains("needs --reorder 19m"));
-    assert_eq!(replay(POLICY, &log, &["--reorder", "19m"])["requests"], 7);
+    assert_eq!(replay(POLICY, &log, &["--reorder", "19m"])["requests"], 21);
 
-    let with_a_wrong_date = [0, 9_999_999, 0, 1, 0].map(at).concat();
-    let report = replay(POLICY, with_a_wrong_date, &[]);
-    assert_eq!([&report["requests"], &report["refused"]], [5, 1]);
+    let with_wrong_dates = at(1).repeat(20) + &[9_999_999, 9_999_999 + 10, 0, 1, 0, 0].map(at).concat();
+    let report = replay(POLICY, with_wrong_dates, &[]);
+    assert_eq!([&report["requests"], &report["refused"]], [26, 20]);
 }
 
 #[test]
@@ -150,6 +150,23 @@ fn the_client_is_counted_from_the_right_of_the_forwarded_addresses() {
     let main = format!("{NGINX} \"203.0.113.1, 2001:db8::1\"");
     assert_eq!(client(&main, &[]), "ip=192.0.2.2");
     assert_eq!(client(&main, &["--trusted-hops=1"]), "ip=2001:db8::/64");
+    let json = r#"{"time":"2026-03-01T00:TIMEZ","method":"GET","uri":"/","remote_addr":"CLIENT","http_x_forwarded_for":"203.0.113.1, 198.51.100.7"}"#;
+    assert_eq!(client(json, &["--trusted-hops=1"]), "ip=198.51.100.7");
+}
+
+#[test]
+fn quotes_in_a_header_cannot_pin_requests_on_another_address() {
+    let forged = log_in(&ENVOY.replace("198.51.100.9,", r#"198.51.100.9" ","#));
+    let report = replay(POLICY, log_in(ENVOY) + &forged, &[]);
+    assert_eq!(refused(&report, "api"), [("ip=192.0.2.1", 2)]);
+    assert_eq!(report["log"]["skipped"]["surplus_fields"]["lines"], 6);
+}
+
+#[test]
+fn a_huge_cost_gives_a_suggestion_that_loads() {
+    let policy = "domain: edge\nlimits: [{name: a, key: ip, rate: 5/min, cost: {fact: units}}]";
+    let report = replay(policy, line(0, json!({"units": 1e30})).repeat(2), &[]);
+    assert!(rule(&report, "a").to_string().contains("rate: 4294967295/min"), "{report}");
 }
 
 #[test]
