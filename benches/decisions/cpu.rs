@@ -30,14 +30,14 @@ pub async fn measure(cases: &[(Product, &Work)], options: &Options) -> Result<Ve
         closed_loop(IN_FLIGHT, warm_up, async |turn| client.perform(work, turn).await).await?;
         running.push((server, client, *work, Vec::new()));
     }
-    for _ in 0..options.rounds {
+    let (turns, time) = options.turns();
+    for _ in 0..turns {
         for (server, client, work, samples) in &mut running {
             let before = server.cpu_times()?;
-            let calls =
-                closed_loop(IN_FLIGHT, Until::Time(options.time()), async |turn| client.perform(work, turn).await);
+            let calls = closed_loop(IN_FLIGHT, Until::Time(time), async |turn| client.perform(work, turn).await);
             let (calls, after) = (calls.await? as f64, server.cpu_times()?);
             let [service, redis] = [0, 1].map(|i| after[i].saturating_sub(before[i]).as_secs_f64() * 1e6 / calls);
-            samples.push(Cost { service, redis, rate: calls / options.seconds });
+            samples.push(Cost { service, redis, rate: calls / time.as_secs_f64() });
             server.ensure_exact().await?;
         }
     }
@@ -60,13 +60,13 @@ pub async fn against_peers(options: &Options) -> Result<()> {
     print_head("CPU time a decision", &["Work", "Server", "Service, us", "Redis, us", "x the floor", "Calls a second"]);
     let mut bars = Vec::new();
     for work in works.iter().filter(|work| work.name.contains(&options.only)) {
-        let products = [Product::Floor].into_iter().chain(options.products(work.on_redis));
+        let products = [Product::Floor(None)].into_iter().chain(options.products(work.on_redis));
         let cases: Vec<_> = products.map(|product| (product, work)).collect();
         let costs = measure(&cases, options).await?;
         for ((product, _), cost) in cases.iter().zip(&costs) {
             let (name, ratio, Cost { service, redis, rate }) = (product.name(), cost.total() / costs[0].total(), cost);
             println!("| {} | {name} | {service:.1} | {redis:.1} | {ratio:.2} | {rate:.0} |", work.name);
-            bars.extend((*product != Product::Floor).then_some((work.name.as_str(), name, ratio)));
+            bars.extend((!product.is_floor()).then_some((work.name.as_str(), name, ratio)));
         }
     }
     Ok(options.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&bars)))?)

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use memchr::memmem;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::driver::{Client, Until, closed_loop};
+use crate::floor::{Errand, round_trip};
 use crate::process::{DRIVER_CORE, SERVER_CORE, pin_self};
 use crate::server::{Product, Server, exchange};
 use crate::work::{Work, descriptor_rules};
@@ -26,24 +28,7 @@ fn microseconds(since: Instant) -> f64 {
 }
 
 pub async fn run(options: &Options) -> Result<()> {
-    print_head("One call in flight", &["Work", "Server", "Median, us"]);
-    for work in [Work::one_limit(false), Work::one_limit(true)] {
-        let floor = (!work.on_redis).then_some(Product::Floor);
-        for product in floor.into_iter().chain(options.products(work.on_redis)) {
-            let server = Server::start(&product, &work).await?;
-            let client = Client::connect(server.address).await?;
-            let time = median_time(options, async |turn| client.perform(&work, turn).await).await?;
-            println!("| {} | {} | {time:.0} |", work.name, product.name());
-            if let (Product::Edgeward, Some((_, address))) = (&product, &server.redis) {
-                let script_call = script_call_of(*address, async || client.perform(&work, 0).await).await?;
-                for (name, command) in [("`PING`", &b"PING\r\n"[..]), ("That decision's script call", &script_call)] {
-                    let time = redis_round_trip(*address, command, options).await?;
-                    println!("| A bare client of Redis | {name} | {time:.0} |");
-                }
-            }
-        }
-    }
-
+    alone(options).await?;
     print_head(
         "Arrivals at half the server's own peak",
         &["Work", "Server", "Calls a second", "p50, ms", "p99, ms", "p99.9, ms"],
@@ -66,7 +51,48 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-async fn median_time(options: &Options, call: impl AsyncFn(usize) -> Result<()>) -> Result<f64> {
+/// A round trip is timed twice: in a bare loop, where caches stay warm and no core sleeps, and as a part of a call.
+async fn alone(options: &Options) -> Result<()> {
+    let (in_memory, on_redis) = (Work::one_limit(false), Work::one_limit(true));
+    let mut cases = Vec::new();
+    for work in [&on_redis, &in_memory] {
+        for product in options.products(work.on_redis) {
+            cases.push((format!("{}: {}", work.name, product.name()), Server::start(&product, work).await?, work));
+        }
+    }
+    let (redis, first) = (cases[0].1.redis.as_ref().context("edgeward has no Redis")?.1, cases[0].1.address);
+    let client = Client::connect(first).await?;
+    let script_call = script_call_of(redis, async || client.perform(&on_redis, 0).await).await?;
+    let commands = [("`PING`", b"PING\r\n".to_vec()), ("a decision's script call", script_call)];
+    let errands = commands
+        .iter()
+        .map(|(name, command)| (format!(" and {name}"), Some(Errand { redis, command: command.clone() })));
+    for (name, errand) in [(String::new(), None)].into_iter().chain(errands) {
+        cases.push((format!("The floor{name}"), Server::start(&Product::Floor(errand), &in_memory).await?, &in_memory));
+    }
+
+    let clients = try_join_all(cases.iter().map(|(_, server, _)| Client::connect(server.address))).await?;
+    let (mut times, (turns, time)) = (vec![Vec::new(); cases.len()], options.turns());
+    for _ in 0..turns {
+        for (((_, _, work), client), times) in cases.iter().zip(&clients).zip(&mut times) {
+            times.extend(times_of(time / 3, async |turn| client.perform(work, turn).await).await?);
+        }
+    }
+    print_head("One call in flight", &["Server", "Median, us"]);
+    for ((name, server, _), times) in cases.iter().zip(times) {
+        server.ensure_exact().await?;
+        println!("| {name} | {:.0} |", median(times));
+    }
+    pin_self(SERVER_CORE)?;
+    let stream = tokio::sync::Mutex::new(TcpStream::connect(redis).await?);
+    for (name, command) in &commands {
+        let times = times_of(options.time(), async |_| round_trip(&mut *stream.lock().await, command).await).await?;
+        println!("| In a bare loop, {name} | {:.0} |", median(times));
+    }
+    pin_self(DRIVER_CORE)
+}
+
+async fn times_of(time: Duration, call: impl AsyncFn(usize) -> Result<()>) -> Result<Vec<f64>> {
     let times = RefCell::new(Vec::new());
     let timed = async |turn| {
         let started = Instant::now();
@@ -74,8 +100,8 @@ async fn median_time(options: &Options, call: impl AsyncFn(usize) -> Result<()>)
         times.borrow_mut().push(microseconds(started));
         Ok(())
     };
-    closed_loop(1, Until::Time(options.time()), timed).await?;
-    Ok(median(times.take()))
+    closed_loop(1, Until::Time(time), timed).await?;
+    Ok(times.take())
 }
 
 /// The command that the server sends for a decision. The slow log keeps it in the form in which it is sent.
@@ -88,26 +114,6 @@ async fn script_call_of(redis: SocketAddr, decide: impl AsyncFn() -> Result<()>)
     let start = memmem::find(&log, b"*6\r\n$7\r\nEVALSHA").context("the slow log has no script call")?;
     let length = memmem::find(&log[start..], b"127.0.0.1:").context("the slow log names no client")?;
     Ok(log[start..start + length - b"$15\r\n".len()].to_vec())
-}
-
-/// From the server's core, as the server would see it.
-async fn redis_round_trip(redis: SocketAddr, command: &[u8], options: &Options) -> Result<f64> {
-    pin_self(SERVER_CORE)?;
-    let stream = tokio::sync::Mutex::new(TcpStream::connect(redis).await?);
-    let call = async |_| {
-        let (mut stream, mut reply) = (stream.lock().await, [0; 256]);
-        stream.write_all(command).await?;
-        let length = stream.read(&mut reply).await?;
-        ensure!(
-            reply[0] != b'-' && reply[..length].ends_with(b"\r\n"),
-            "Redis said {}",
-            reply[..length].escape_ascii()
-        );
-        Ok(())
-    };
-    let time = median_time(options, call).await;
-    pin_self(DRIVER_CORE)?;
-    time
 }
 
 /// Each millisecond sends the calls that have come due, whether or not earlier ones were answered.
@@ -128,7 +134,9 @@ async fn open_loop(server: &Server, work: &Work, rate: f64, time: Duration, relo
                 ensure!(outstanding.len() < MAX_OUTSTANDING, "the server does not keep up");
                 if reloads && (now - started).as_secs() >= edits {
                     edits += 1;
-                    std::fs::write(&server.policy_file, descriptor_rules(true, 10 + edits as usize))?;
+                    // A write can wait for the disk for milliseconds, which the driver must not.
+                    let (file, text) = (server.policy_file.clone(), descriptor_rules(true, 10 + edits as usize));
+                    tokio::spawn(tokio::fs::write(file, text));
                 }
             }
         }

@@ -59,6 +59,8 @@ pub struct Options {
     chart: Option<PathBuf>,
     #[arg(long, hide = true)]
     serve_floor: Option<SocketAddr>,
+    #[arg(long, hide = true)]
+    errand: Option<String>,
     /// cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -67,6 +69,12 @@ pub struct Options {
 impl Options {
     fn time(&self) -> Duration {
         Duration::from_secs_f64(self.seconds)
+    }
+
+    /// How many turns each case takes, and for how long. Short turns let a disturbance fall on all cases alike.
+    fn turns(&self) -> (usize, Duration) {
+        const SLICES: u32 = 8;
+        (self.rounds * SLICES as usize, self.time() / SLICES)
     }
 
     /// edgeward and the peers that can count in this store.
@@ -79,7 +87,7 @@ impl Options {
 fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(address) = options.serve_floor {
-        return floor::serve(address);
+        return floor::serve(address, options.errand.as_deref().map(serde_json::from_str).transpose()?);
     }
     let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
     if wants(Part::Engine) {

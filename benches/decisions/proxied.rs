@@ -60,7 +60,7 @@ pub async fn run(options: &Options) -> Result<()> {
         &["Limiter", "Requests a second", "Envoy's CPU, us", "The limiter's and Redis's CPU, us"],
     );
     let cases =
-        [None, Some((Product::Floor, false)), Some((Product::Edgeward, false)), Some((Product::Edgeward, true))];
+        [None, Some((Product::Floor(None), false)), Some((Product::Edgeward, false)), Some((Product::Edgeward, true))];
     for case in cases {
         let mut server = None;
         if let Some((product, on_redis)) = &case {

@@ -1,4 +1,4 @@
-//! `edgeward replay` over a million lines of each format, under the built-in policy and one that every line meets.
+//! `edgeward replay` over a million lines of each format, under the built-in policy and two that every line meets.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -23,6 +23,7 @@ const START: u64 = 1_772_323_200_000;
 const AGENT: &str = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0 Safari/537.36";
 const FORMATS: [&str; 5] = ["envoy", "istio", "json", "json.gz", "nginx"];
 
+const ONE_LIMIT: &str = "domain: edge\nlimits: [{name: caller, key: principal, rate: [20/s, 300/min]}]";
 const EVERY_LINE: &str = "domain: edge
 limits:
   - {name: caller, key: principal, rate: [20/s, 300/min]}
@@ -33,7 +34,10 @@ logins: [{name: login, when: {paths: [/auth/login]}, account: {field: email}, fa
 
 pub fn run(options: &Options) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    print_head("Replaying a million lines", &["Format", "MB", "Built-in policy, s", "Three rules on each line, s"]);
+    print_head(
+        "Replaying a million lines",
+        &["Format", "MB", "Built-in policy, s", "Two rates on each line, s", "Three rules on each line, s"],
+    );
     for format in FORMATS.into_iter().filter(|format| format.contains(&options.only)) {
         let log = folder.path().join("access.log");
         let file = File::create(&log)?;
@@ -42,7 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
             None => write_log(format, file),
         }?;
         print!("| {format} | {} |", fs::metadata(&log)?.len() / 1_000_000);
-        for text in [BUILT_IN, EVERY_LINE] {
+        for text in [BUILT_IN, ONE_LIMIT, EVERY_LINE] {
             let policy = folder.path().join("policy.yaml");
             fs::write(&policy, text)?;
             print!(" {:.1} |", median((0..options.rounds).map(|_| seconds_for(&policy, &log)).collect::<Result<_>>()?));

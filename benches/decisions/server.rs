@@ -10,21 +10,26 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::driver::Client;
+use crate::floor::Errand;
 use crate::process::{DRIVER_CORE, Process, SERVER_CORE, free_address, number_after, pinned};
 use crate::work::{TIGHT_LIMIT, Work, descriptor_rules, limitador_limits, tight_request};
 
 #[derive(Clone, PartialEq)]
 pub enum Product {
-    Floor,
+    Floor(Option<Errand>),
     Edgeward,
     Limitador(PathBuf),
     Reference(PathBuf),
 }
 
 impl Product {
+    pub fn is_floor(&self) -> bool {
+        matches!(self, Self::Floor(_))
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Floor => "floor",
+            Self::Floor(_) => "floor",
             Self::Edgeward => "edgeward",
             Self::Limitador(_) => "Limitador",
             Self::Reference(_) => "envoyproxy/ratelimit",
@@ -46,7 +51,7 @@ impl Server {
     pub async fn start(product: &Product, work: &Work) -> Result<Self> {
         let (folder, address, http) = (TempDir::new()?, free_address()?, free_address()?);
         let mut redis = None;
-        if work.on_redis && *product != Product::Floor {
+        if work.on_redis && !product.is_floor() {
             let (address, mut command) = (free_address()?, pinned(DRIVER_CORE, "redis-server"));
             command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
             redis = Some((Process::listening(&mut command, address).await?, address));
@@ -58,13 +63,16 @@ impl Server {
         let [port, http_port, spare_port] = [address, http, free_address()?].map(|address| address.port().to_string());
 
         let program = match product {
-            Product::Floor => std::env::current_exe()?,
+            Product::Floor(_) => std::env::current_exe()?,
             Product::Edgeward => env!("CARGO_BIN_EXE_edgeward").into(),
             Product::Limitador(path) | Product::Reference(path) => path.clone(),
         };
         let mut command = pinned(SERVER_CORE, program);
         match product {
-            Product::Floor => _ = command.args(["--serve-floor", &address.to_string()]),
+            Product::Floor(errand) => {
+                command.args(["--serve-floor", &address.to_string()]);
+                command.args(errand.iter().map(|errand| format!("--errand={}", serde_json::json!(errand))));
+            }
             Product::Edgeward => {
                 std::fs::write(&policy_file, &work.policy)?;
                 command.args(["serve", "--max-keys", "4000000", "--redis-timeout", "5s", "--policy"]).arg(&policy_file);
@@ -97,7 +105,7 @@ impl Server {
 
     /// A server that admitted everything would be quick too.
     async fn prove_that_it_limits(&self, work: &Work) -> Result<()> {
-        if self.product != Product::Floor {
+        if !self.product.is_floor() {
             // Some peers listen before they have read their rules.
             tokio::time::sleep(Duration::from_millis(300)).await;
             let (client, mut admitted) = (Client::connect(self.address).await?, 0);

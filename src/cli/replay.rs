@@ -1,10 +1,10 @@
 //! `edgeward replay`.
 
-use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -74,11 +74,11 @@ impl Replay {
         Ok(Trial { domain: self.chosen.domain_of(&policy)?.name.clone(), policy })
     }
 
-    fn open_logs(&self, total: &Rc<Cell<u64>>) -> anyhow::Result<Vec<LogFile>> {
+    fn open_logs(&self, total: &Arc<AtomicU64>) -> anyhow::Result<Vec<LogFile>> {
         let open = |(index, path): (usize, &PathBuf)| {
             let name = path.display().to_string().escape_debug().to_string();
             ensure!(!self.logs[..index].contains(path), "{name} is given twice, which would double its requests");
-            let (name, source): (_, Box<dyn Read>) = if path == Path::new("-") {
+            let (name, source): (_, Box<dyn Read + Send>) = if path == Path::new("-") {
                 ("standard input".into(), Box::new(io::stdin()))
             } else {
                 ensure!(!path.is_dir(), "{name} is a folder: name the logs in it, as in {name}/*.log");
@@ -92,19 +92,19 @@ impl Replay {
 }
 
 struct Counted {
-    source: Box<dyn Read>,
-    total: Rc<Cell<u64>>,
+    source: Box<dyn Read + Send>,
+    total: Arc<AtomicU64>,
 }
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.source.read(buffer).inspect(|&read| self.total.update(|total| total + read as u64))
+        self.source.read(buffer).inspect(|&read| _ = self.total.fetch_add(read as u64, Relaxed))
     }
 }
 
 /// One line on standard error, where that is a terminal.
 struct Progress {
-    bytes: Rc<Cell<u64>>,
+    bytes: Arc<AtomicU64>,
     /// Unknown where a log is a pipe.
     size: Option<u64>,
     drawn: Option<Instant>,
@@ -115,12 +115,12 @@ impl Progress {
     fn of(logs: &[PathBuf]) -> Self {
         let size_of = |path| fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| file.len());
         let size = logs.iter().map(size_of).sum();
-        Self { bytes: Rc::default(), size, drawn: None, is_terminal: io::stderr().is_terminal() }
+        Self { bytes: Arc::default(), size, drawn: None, is_terminal: io::stderr().is_terminal() }
     }
 
     fn show(&mut self, lines: u64) {
         if self.is_terminal && self.drawn.is_none_or(|drawn| drawn.elapsed() >= REDRAW) {
-            let percent = self.size.and_then(|size| (self.bytes.get() * 100).checked_div(size));
+            let percent = self.size.and_then(|size| (self.bytes.load(Relaxed) * 100).checked_div(size));
             let share = percent.map(|percent| format!(", {}%", percent.min(100))).unwrap_or_default();
             _ = write!(io::stderr(), "\r\x1b[Kreplaying: {lines} lines read{share}");
             self.drawn = Some(Instant::now());

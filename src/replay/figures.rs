@@ -120,7 +120,7 @@ impl Figures {
                         let cost = cost.amount(&Request::new(&answer.facts.after(&[])));
                         gauge.raise(level, visit.number, (cost, cost), now);
                     }
-                    AtEnd::Release => level.release(visit.number, now),
+                    AtEnd::Release => level.open = level.open.saturating_sub(1),
                     AtEnd::ReleaseIfFailed if has_failed => level.release(visit.number, now),
                     AtEnd::ReleaseIfFailed | AtEnd::Nothing => {}
                 }

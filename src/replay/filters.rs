@@ -65,6 +65,10 @@ impl Filters {
         self.engine.with_policy(|policy| policy.domain(self.domain.as_bytes()).map(read).unwrap_or_default())
     }
 
+    pub fn sweep(&self) {
+        self.engine.store().sweep();
+    }
+
     pub async fn limit(&self, record: &Record<'_>) -> Result<Decision, CallError> {
         let entries = record.facts.after(&[(b"edgeward", b"request")]);
         let descriptors = [Descriptor { entries, hits: 1, ..Descriptor::default() }];

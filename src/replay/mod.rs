@@ -22,8 +22,8 @@ pub use self::report::Report;
 use self::run::Run;
 use crate::policy::Policy;
 
-/// Requests between two turns for the store's sweeper, and for progress.
-const BATCH: u64 = 1_024;
+/// Requests between two sweeps of the store, and two reports of progress.
+const BATCH: u64 = 2_048;
 
 /// A policy, and the domain of it that the logged requests would have been sent to.
 pub struct Trial {
@@ -42,9 +42,10 @@ pub async fn replay(
 ) -> anyhow::Result<Report> {
     let domains = [&new].into_iter().chain(&old).map(|trial| trial.policy.domain(trial.domain.as_bytes()));
     let domains: Vec<_> = domains.collect::<Option<_>>().context("the policy does not have that domain")?;
-    let columns = Columns::for_policies(domains.iter().map(|domain| &domain.layers));
+    // The readers' threads borrow it, and one that waits on standard input cannot be joined.
+    let columns: &Columns = Box::leak(Columns::for_policies(domains.iter().map(|domain| &domain.layers)).into());
     let domain = new.domain.to_string();
-    let mut timeline = Timeline::open(logs, &columns, settings)?;
+    let mut timeline = Timeline::open(logs, columns, settings)?;
     let mut runs = Vec::new();
     for trial in [new].into_iter().chain(old) {
         runs.push(Run::start(trial).await?);
@@ -58,6 +59,8 @@ pub async fn replay(
         comparison.take_from(&mut runs);
         if requests % BATCH == 0 {
             progress(timeline.reading.lines);
+            // Its own sweeper goes by the wall clock, which here is far too slow to keep the tables small.
+            runs.iter().for_each(|run| run.filters.sweep());
             tokio::task::yield_now().await;
         }
         requests += 1;
@@ -67,7 +70,7 @@ pub async fn replay(
     }
     comparison.take_from(&mut runs);
 
-    let has = |fact: &str| timeline.reading.has(fact, &columns);
+    let has = |fact: &str| timeline.reading.has(fact, columns);
     let totals = runs[0].figures.totals;
     Ok(Report {
         domain,

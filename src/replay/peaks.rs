@@ -4,7 +4,7 @@
 
 use serde::Serialize;
 
-use crate::clock::{DAY, Millis};
+use crate::clock::Millis;
 use crate::explain::AnyRule;
 use crate::limit::{Algorithm, LeaseOp, Op, Period, Quota, RateOp, State};
 use crate::policy::format_period;
@@ -12,8 +12,6 @@ use crate::policy::format_period;
 /// One caller in this many may be refused by a suggested limit.
 const ONE_IN: usize = 1_000;
 const BUCKET_SEGMENTS: u8 = 12;
-/// Longer than any logged request.
-const UNTIL_RELEASED: Millis = 366 * DAY;
 
 /// One of a rule's counts, without its limit.
 #[derive(Clone, Copy)]
@@ -26,6 +24,7 @@ pub enum Gauge {
 #[derive(Default)]
 pub struct Level {
     state: State,
+    pub open: u64,
     pub peak: u64,
 }
 
@@ -44,13 +43,17 @@ impl Gauge {
 
     /// Adds `cost` to a rate, or the request to what is open. `need` is what had to be left for it to pass.
     pub fn raise(self, level: &mut Level, request: u64, (cost, need): (u64, u64), now: Millis) {
-        let hold = |ttl| Op::Lease(LeaseOp::Acquire { id: request, max: u32::MAX, ttl });
-        let op = match self {
-            Self::Rate(quota) => Op::Rate(as_window(quota), RateOp::Charge(cost)),
-            Self::Open => hold(UNTIL_RELEASED),
-            Self::Signups(period) => hold(period.length()),
+        let before = match self {
+            Self::Rate(quota) => level.run(Op::Rate(as_window(quota), RateOp::Charge(cost)), now),
+            Self::Open => {
+                level.open += 1;
+                level.open - 1
+            }
+            Self::Signups(period) => {
+                level.run(Op::Lease(LeaseOp::Acquire { id: request, max: u32::MAX, ttl: period.length() }), now)
+            }
         };
-        level.peak = level.peak.max(level.run(op, now) + need);
+        level.peak = level.peak.max(before + need);
     }
 
     fn period(self) -> Option<Period> {

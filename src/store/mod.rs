@@ -96,6 +96,11 @@ impl Store {
         self.shared.as_ref().map_or(1, |shared| shared.redis.replicas())
     }
 
+    /// Frees some expired keys, as happens anyway once a second.
+    pub fn sweep(&self) {
+        self.memory.sweep();
+    }
+
     pub fn keys_in_memory(&self) -> usize {
         self.memory.key_count()
     }

@@ -23,7 +23,7 @@ use crate::clock::Millis;
 
 pub struct LogFile {
     pub name: String,
-    pub bytes: Box<dyn Read>,
+    pub bytes: Box<dyn Read + Send>,
 }
 
 #[derive(Clone, Copy)]
@@ -115,6 +115,17 @@ pub struct Reading {
 }
 
 impl Reading {
+    fn new(columns: &Columns) -> Self {
+        Self { seen: vec![false; columns.count], ..Self::default() }
+    }
+
+    /// Takes over what parsing has found. Lines are counted as they are put in order.
+    fn absorb(&mut self, found: Self) {
+        self.formats.extend(found.formats);
+        self.has_milliseconds |= found.has_milliseconds;
+        self.seen.iter_mut().zip(found.seen).for_each(|(seen, found)| *seen |= found);
+    }
+
     fn skip(&mut self, cause: Skip, file: &str, line: u64) {
         let first =
             || Skipped { lines: 0, first_file: file.into(), first_line: line, explanation: cause.explanation() };

@@ -14,10 +14,10 @@ const MAX_HELD_BYTES: usize = 256 << 20;
 const LATEST_LINES: usize = 15;
 
 /// One file, read ahead by the window.
-struct Sorted<'c> {
-    reader: Reader<'c>,
+struct Sorted {
+    reader: Reader,
     /// By start, then by arrival.
-    held: BTreeMap<(Millis, u64), Rc<Record<'c>>>,
+    held: BTreeMap<(Millis, u64), Rc<Record<'static>>>,
     held_bytes: usize,
     max_bytes: usize,
     window: Millis,
@@ -27,11 +27,11 @@ struct Sorted<'c> {
     given_up_to: Millis,
     has_ended: bool,
     /// Long streams, of which more lines may come.
-    streams: HashMap<u64, Rc<Record<'c>>, foldhash::fast::RandomState>,
+    streams: HashMap<u64, Rc<Record<'static>>, foldhash::fast::RandomState>,
 }
 
-impl<'c> Sorted<'c> {
-    fn next(&mut self, reading: &mut Reading) -> io::Result<Option<Rc<Record<'c>>>> {
+impl Sorted {
+    fn next(&mut self, reading: &mut Reading) -> io::Result<Option<Rc<Record<'static>>>> {
         while !self.has_ended && !self.is_first_due() {
             match self.reader.read(reading)? {
                 Some(record) => self.hold(record, reading),
@@ -56,7 +56,7 @@ impl<'c> Sorted<'c> {
         self.read_up_to = *starts.select_nth_unstable(LATEST_LINES / 2).1;
     }
 
-    fn hold(&mut self, record: Record<'c>, reading: &mut Reading) {
+    fn hold(&mut self, record: Record<'static>, reading: &mut Reading) {
         if let Some(earlier) = record.stream.and_then(|stream| self.streams.get(&stream)) {
             earlier.answer.replace(record.answer.into_inner());
             return self.reader.skip(Skip::Repeated, reading);
@@ -81,15 +81,15 @@ impl<'c> Sorted<'c> {
 }
 
 /// Several files as one, whether they follow each other or come from proxies that ran side by side.
-pub struct Timeline<'c> {
-    files: Vec<Sorted<'c>>,
+pub struct Timeline {
+    files: Vec<Sorted>,
     /// The next request of each file, by its start and the file's index.
-    heads: BTreeMap<(Millis, usize), Rc<Record<'c>>>,
+    heads: BTreeMap<(Millis, usize), Rc<Record<'static>>>,
     pub reading: Reading,
 }
 
-impl<'c> Timeline<'c> {
-    pub fn open(logs: Vec<LogFile>, columns: &'c Columns, settings: LogSettings) -> io::Result<Self> {
+impl Timeline {
+    pub fn open(logs: Vec<LogFile>, columns: &'static Columns, settings: LogSettings) -> io::Result<Self> {
         let max_bytes = MAX_HELD_BYTES / logs.len().max(1);
         let sorted = |log| {
             Ok(Sorted {
@@ -106,14 +106,14 @@ impl<'c> Timeline<'c> {
             })
         };
         let files = logs.into_iter().map(sorted).collect::<io::Result<_>>()?;
-        let reading = Reading { seen: vec![false; columns.count], ..Reading::default() };
+        let reading = Reading::new(columns);
         let mut timeline = Self { files, heads: BTreeMap::new(), reading };
         (0..timeline.files.len()).try_for_each(|file| timeline.advance(file))?;
         Ok(timeline)
     }
 
     /// Nothing once every file has ended.
-    pub fn read(&mut self) -> io::Result<Option<Rc<Record<'c>>>> {
+    pub fn read(&mut self) -> io::Result<Option<Rc<Record<'static>>>> {
         let Some(((_, file), record)) = self.heads.pop_first() else { return Ok(None) };
         self.advance(file)?;
         Ok(Some(record))

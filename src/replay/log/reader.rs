@@ -1,61 +1,111 @@
-//! One file's requests, in the order of its lines.
+//! One file's requests, in the order of its lines. A thread of its own parses them while the engine runs.
 
-use std::io;
+use std::io::{self, Read};
+use std::sync::mpsc::{self, Receiver};
+use std::{thread, vec};
 
 use super::columns::{Columns, Row};
 use super::lines::Lines;
 use super::wrappers::Unwrapper;
 use super::{Format, LogFile, LogSettings, Reading, Record, Skip, json, text};
 
-pub struct Reader<'c> {
+const BATCH_LINES: usize = 512;
+/// So that long lines make short batches.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCHES_AHEAD: usize = 2;
+
+/// A line's number, and what it holds.
+type Parsed = (u64, Result<Record<'static>, Skip>);
+
+struct Batch {
+    lines: Vec<Parsed>,
+    /// What these lines showed of the log.
+    found: Reading,
+}
+
+pub struct Reader {
     name: String,
-    lines: Lines,
-    unwrapper: Unwrapper,
-    columns: &'c Columns,
-    settings: LogSettings,
+    batches: Receiver<io::Result<Batch>>,
+    batch: vec::IntoIter<Parsed>,
+    line_number: u64,
 }
 
-fn failed(name: &str, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot read {name}: {error}"))
-}
-
-impl<'c> Reader<'c> {
-    pub fn open(LogFile { name, bytes }: LogFile, columns: &'c Columns, settings: LogSettings) -> io::Result<Self> {
-        let lines = Lines::open(bytes).map_err(|error| failed(&name, &error))?;
-        Ok(Self { name, lines, unwrapper: Unwrapper::default(), columns, settings })
+impl Reader {
+    pub fn open(
+        LogFile { name, bytes }: LogFile,
+        columns: &'static Columns,
+        settings: LogSettings,
+    ) -> io::Result<Self> {
+        let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+        thread::Builder::new().spawn(move || {
+            if let Err(error) = parse_file(bytes, columns, settings, |batch| sender.send(Ok(batch)).is_ok()) {
+                _ = sender.send(Err(error));
+            }
+        })?;
+        Ok(Self { name, batches, batch: vec::IntoIter::default(), line_number: 0 })
     }
 
     /// Nothing at the end of the file.
-    pub fn read(&mut self, reading: &mut Reading) -> io::Result<Option<Record<'c>>> {
-        while let Some(line) = self.lines.read().map_err(|error| failed(&self.name, &error))? {
+    pub fn read(&mut self, reading: &mut Reading) -> io::Result<Option<Record<'static>>> {
+        loop {
+            while let Some((number, record)) = self.batch.next() {
+                (self.line_number, reading.lines) = (number, reading.lines + 1);
+                match record {
+                    Ok(record) => return Ok(Some(record)),
+                    Err(cause) => self.skip(cause, reading),
+                }
+            }
+            let failed =
+                |cause: &dyn std::fmt::Display| io::Error::other(format!("cannot read {}: {cause}", self.name));
+            let Batch { lines, found } =
+                self.batches.recv().map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+            if lines.is_empty() {
+                return Ok(None);
+            }
+            reading.absorb(found);
+            self.batch = lines.into_iter();
+        }
+    }
+
+    /// Notes why the latest line is left out.
+    pub fn skip(&self, cause: Skip, reading: &mut Reading) {
+        reading.skip(cause, &self.name, self.line_number);
+    }
+}
+
+/// Hands over batches while they are taken. An empty one marks the end, so that a thread's death cannot pass for it.
+fn parse_file(
+    bytes: Box<dyn Read>,
+    columns: &'static Columns,
+    settings: LogSettings,
+    take: impl Fn(Batch) -> bool,
+) -> io::Result<()> {
+    let (mut lines, mut unwrapper, mut has_requests) = (Lines::open(bytes)?, Unwrapper::default(), false);
+    loop {
+        let (mut batch, mut size) = (Batch { lines: Vec::with_capacity(BATCH_LINES), found: Reading::new(columns) }, 0);
+        while batch.lines.len() < BATCH_LINES
+            && size < BATCH_BYTES
+            && let Some(line) = lines.read()?
+        {
             let record = match line {
                 Ok(line) => {
-                    let Some(text) =
-                        self.unwrapper.unwrap(line.text).map(<[u8]>::trim_ascii).filter(|text| !text.is_empty())
-                    else {
-                        continue;
-                    };
-                    parse(text, self.columns, self.settings, reading).map_err(|cause| match cause {
-                        Skip::UnknownFormat | Skip::BadJson if !line.is_whole && !reading.formats.is_empty() => {
-                            Skip::Cut
-                        }
+                    let text = unwrapper.unwrap(line.text).map(<[u8]>::trim_ascii);
+                    let Some(text) = text.filter(|text| !text.is_empty()) else { continue };
+                    size += text.len();
+                    parse(text, columns, settings, &mut batch.found).map_err(|cause| match cause {
+                        Skip::UnknownFormat | Skip::BadJson if !line.is_whole && has_requests => Skip::Cut,
                         cause => cause,
                     })
                 }
                 Err(cause) => Err(cause),
             };
-            reading.lines += 1;
-            match record {
-                Ok(record) => return Ok(Some(record)),
-                Err(cause) => self.skip(cause, reading),
-            }
+            has_requests |= record.is_ok();
+            batch.lines.push((lines.number, record));
         }
-        Ok(None)
-    }
-
-    /// Notes why the latest line is left out.
-    pub fn skip(&self, cause: Skip, reading: &mut Reading) {
-        reading.skip(cause, &self.name, self.lines.number);
+        let is_end = batch.lines.is_empty();
+        if !take(batch) || is_end {
+            return Ok(());
+        }
     }
 }
 

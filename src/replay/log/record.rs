@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -67,7 +67,7 @@ pub struct Record<'c> {
     pub start: Millis,
     pub facts: Packed<'c>,
     /// A later line about the same stream replaces it.
-    pub(super) answer: RefCell<Rc<Answer<'c>>>,
+    pub(super) answer: RefCell<Arc<Answer<'c>>>,
     /// The same in every line about one long stream.
     pub(super) stream: Option<u64>,
 }
@@ -118,11 +118,11 @@ impl<'c> Record<'c> {
             start,
             stream: id.map(|id| foldhash::quality::FixedState::default().hash_one((start, id, address))),
             facts: Packed::new(&facts),
-            answer: Rc::new(answer).into(),
+            answer: Arc::new(answer).into(),
         })
     }
 
-    pub fn answer(&self) -> Rc<Answer<'c>> {
+    pub fn answer(&self) -> Arc<Answer<'c>> {
         self.answer.borrow().clone()
     }
 
