@@ -52,25 +52,28 @@ impl Connection {
         Error::new(ErrorKind::IO, "the connection was closed")
     }
 
+    /// fred's futures are 7 KB each. Boxed, they are not copied with every future around them.
     pub async fn run_batch(&self, batch: &Batch, is_asked: bool) -> Result<Bytes, Error> {
-        let keys = || batch.keys().collect::<Vec<_>>();
-        let arguments = || Vec::from(batch.arguments().map(|bytes| Value::Bytes(bytes.into())));
         if is_asked {
-            // ASKING holds for the next command alone, and a pipeline lets none come between.
-            let pipeline = self.client.pipeline();
-            pipeline.custom::<(), Value>(command("ASKING"), Vec::new()).await?;
-            let head = [SCRIPT.into(), keys().len().to_string().into()];
-            let words = head.into_iter().chain(keys().into_iter().map(Value::Bytes)).chain(arguments());
-            pipeline.custom::<(), Value>(command("EVAL"), words.collect()).await?;
-            return pipeline.last().await;
+            return Box::pin(self.run_asked(batch)).await;
         }
-        match self.client.evalsha(SCRIPT_HASH.as_str(), keys(), arguments()).await {
+        match Box::pin(self.client.evalsha(SCRIPT_HASH.as_str(), keys_of(batch), arguments_of(batch))).await {
             // Nothing ran, so this is no second write.
             Err(error) if error.details().starts_with("NOSCRIPT") => {
-                self.client.eval(SCRIPT, keys(), arguments()).await
+                Box::pin(self.client.eval(SCRIPT, keys_of(batch), arguments_of(batch))).await
             }
             reply => reply,
         }
+    }
+
+    /// ASKING holds for the next command alone, and a pipeline lets none come between.
+    async fn run_asked(&self, batch: &Batch) -> Result<Bytes, Error> {
+        let (pipeline, keys) = (self.client.pipeline(), keys_of(batch));
+        pipeline.custom::<(), Value>(command("ASKING"), Vec::new()).await?;
+        let head = [SCRIPT.into(), keys.len().to_string().into()];
+        let words = head.into_iter().chain(keys.into_iter().map(Value::Bytes)).chain(arguments_of(batch));
+        pipeline.custom::<(), Value>(command("EVAL"), words.collect()).await?;
+        pipeline.last().await
     }
 
     /// For questions about the topology, which no caller waits for.
@@ -89,6 +92,14 @@ impl Connection {
     }
 }
 
+fn keys_of(batch: &Batch) -> Vec<Bytes> {
+    batch.keys().collect()
+}
+
+fn arguments_of(batch: &Batch) -> Vec<Value> {
+    batch.arguments().map(|bytes| Value::Bytes(bytes.into())).into()
+}
+
 fn command(name: &'static str) -> CustomCommand {
     CustomCommand::new_static(name, ClusterHash::Random, false)
 }
@@ -99,7 +110,11 @@ impl Drop for Connection {
     }
 }
 
-pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let late = |_| Error::new(ErrorKind::Timeout, format!("no answer within {} ms", limit.as_millis()));
-    tokio::time::timeout(limit, work).await.map_err(late)?
+/// Not an `async fn`, which would hold `work` twice.
+pub fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> impl Future<Output = Result<T, Error>> {
+    let late = move |_| Error::new(ErrorKind::Timeout, format!("no answer within {} ms", limit.as_millis()));
+    tokio::time::timeout(limit, work).map(move |timed| timed.map_err(late)?)
 }

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fred::error::{Error, ErrorKind};
-use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use metrics::Histogram;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -171,11 +171,13 @@ impl Driver {
                 }
             }
         };
+        // In a set each is polled only when it is woken, and not at every batch.
+        let watches = [roll_calls.boxed(), connection.closed().boxed(), self.route.superseded().boxed()];
+        let mut watches = FuturesUnordered::from_iter(watches);
         tokio::select! {
-            error = roll_calls => error,
+            biased;
+            Some(error) = watches.next() => error,
             error = batches => error,
-            error = connection.closed() => error,
-            error = self.route.superseded() => error,
         }
     }
 
