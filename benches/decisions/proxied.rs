@@ -54,46 +54,73 @@ fn configuration(entrance: SocketAddr, application: SocketAddr, limiter: Option<
     }})
 }
 
+/// An Envoy, its limiter if it has one, and a client of it.
+struct Site {
+    name: String,
+    limiter: Option<Server>,
+    envoy: Process,
+    client: Client,
+}
+
+impl Site {
+    async fn start(case: Option<(Product, bool)>) -> Result<Self> {
+        let (mut name, mut limiter) = ("none".into(), None);
+        if let Some((product, on_redis)) = case {
+            name = format!("{}{}", product.name(), if on_redis { " on Redis" } else { "" });
+            limiter = Some(Server::start(&product, &Work::one_limit(on_redis)).await?);
+        }
+        let entrance = free_address()?;
+        let configuration = configuration(entrance, free_address()?, limiter.as_ref().map(|server| server.address));
+        let mut command = pinned(DRIVER_CORE, std::env::var("ENVOY_BIN").unwrap_or("envoy".into()));
+        command.args(["--concurrency", "1", "--disable-hot-restart", "--config-yaml", &configuration.to_string()]);
+        let envoy = Process::listening(&mut command, entrance).await?;
+        Ok(Self { name, limiter, envoy, client: Client::connect(entrance).await? })
+    }
+
+    async fn load(&self, until: Until) -> Result<f64> {
+        let get = async |turn: usize| {
+            let request = Request::get("http://bench/").header("x-user", turn % KEYS).body(())?;
+            self.client.send(request, None).await.map(drop)
+        };
+        Ok(closed_loop(IN_FLIGHT, until, get).await? as f64)
+    }
+
+    /// Microseconds so far, of Envoy and of the limiter with its Redis.
+    fn cpu_times(&self) -> Result<[f64; 2]> {
+        let [service, redis] = self.limiter.as_ref().map_or(Ok(Default::default()), Server::cpu_times)?;
+        Ok([self.envoy.cpu_time()?, service + redis].map(|time| time.as_secs_f64() * 1e6))
+    }
+}
+
 pub async fn run(options: &Options) -> Result<()> {
+    let cases =
+        [None, Some((Product::Floor(None), false)), Some((Product::Edgeward, false)), Some((Product::Edgeward, true))];
+    let mut sites = Vec::new();
+    for case in cases {
+        let site = Site::start(case).await?;
+        site.load(Until::Calls(1_000)).await?;
+        sites.push((site, Vec::new()));
+    }
+    let (turns, time) = options.turns();
+    for _ in 0..turns {
+        for (site, samples) in &mut sites {
+            let before = site.cpu_times()?;
+            let (requests, after) = (site.load(Until::Time(time)).await?, site.cpu_times()?);
+            samples.push([requests, (after[0] - before[0]) / requests, (after[1] - before[1]) / requests]);
+        }
+    }
     print_head(
         "Through Envoy",
         &["Limiter", "Requests a second", "Envoy's CPU, us", "The limiter's and Redis's CPU, us"],
     );
-    let cases =
-        [None, Some((Product::Floor(None), false)), Some((Product::Edgeward, false)), Some((Product::Edgeward, true))];
-    for case in cases {
-        let mut server = None;
-        if let Some((product, on_redis)) = &case {
-            server = Some(Server::start(product, &Work::one_limit(*on_redis)).await?);
-        }
-        let entrance = free_address()?;
-        let configuration = configuration(entrance, free_address()?, server.as_ref().map(|server| server.address));
-        let mut command = pinned(DRIVER_CORE, std::env::var("ENVOY_BIN").unwrap_or("envoy".into()));
-        command.args(["--concurrency", "1", "--disable-hot-restart", "--config-yaml", &configuration.to_string()]);
-        let envoy = Process::listening(&mut command, entrance).await?;
-        let client = Client::connect(entrance).await?;
-        let get = async |turn: usize| {
-            client.send(Request::get("http://bench/").header("x-user", turn % KEYS).body(())?, None).await.map(drop)
-        };
-        closed_loop(IN_FLIGHT, Until::Calls(1_000), get).await?;
-        let limiter_time = || {
-            server.as_ref().map_or(Ok(Default::default()), Server::cpu_times).map(|[service, redis]| service + redis)
-        };
-        let (envoy_before, limiter_before, mut counts) = (envoy.cpu_time()?, limiter_time()?, Vec::new());
-        for _ in 0..options.rounds {
-            counts.push(closed_loop(IN_FLIGHT, Until::Time(options.time()), get).await? as f64);
-        }
-        let total: f64 = counts.iter().sum();
-        if let Some(server) = server.as_ref().filter(|server| server.product == Product::Edgeward) {
+    for (site, samples) in sites {
+        let column = |index: usize| samples.iter().map(move |sample| sample[index]);
+        if let Some(server) = site.limiter.filter(|server| server.product == Product::Edgeward) {
             let calls = server.metric("edgeward_calls_total{api=\"ratelimit\",result=\"admitted\"} ").await?;
-            ensure!(calls as f64 >= total, "Envoy did not ask for every request");
+            ensure!(calls as f64 >= column(0).sum(), "Envoy did not ask for every request");
         }
-        let [envoy_cost, limiter_cost] = [envoy.cpu_time()? - envoy_before, limiter_time()? - limiter_before]
-            .map(|time| time.as_secs_f64() * 1e6 / total);
-        let name = case.map_or("none".into(), |(product, on_redis)| {
-            format!("{}{}", product.name(), if on_redis { " on Redis" } else { "" })
-        });
-        println!("| {name} | {:.0} | {envoy_cost:.0} | {limiter_cost:.1} |", median(counts) / options.seconds);
+        let [requests, envoy, limiter] = [0, 1, 2].map(|index| median(column(index).collect()));
+        println!("| {} | {:.0} | {envoy:.0} | {limiter:.1} |", site.name, requests / time.as_secs_f64());
     }
     Ok(())
 }
