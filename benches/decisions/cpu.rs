@@ -1,5 +1,7 @@
 //! CPU time a decision, service plus Redis, with 64 calls in flight.
 
+use std::time::Instant;
+
 use anyhow::Result;
 
 use crate::driver::{Client, IN_FLIGHT, Until, closed_loop};
@@ -33,11 +35,11 @@ pub async fn measure(cases: &[(Product, &Work)], options: &Options) -> Result<Ve
     let (turns, time) = options.turns();
     for _ in 0..turns {
         for (server, client, work, samples) in &mut running {
-            let before = server.cpu_times()?;
+            let (before, started) = (server.cpu_times()?, Instant::now());
             let calls = closed_loop(IN_FLIGHT, Until::Time(time), async |turn| client.perform(work, turn).await);
-            let (calls, after) = (calls.await? as f64, server.cpu_times()?);
+            let (calls, elapsed, after) = (calls.await? as f64, started.elapsed(), server.cpu_times()?);
             let [service, redis] = [0, 1].map(|i| after[i].saturating_sub(before[i]).as_secs_f64() * 1e6 / calls);
-            samples.push(Cost { service, redis, rate: calls / time.as_secs_f64() });
+            samples.push(Cost { service, redis, rate: calls / elapsed.as_secs_f64() });
             server.ensure_exact().await?;
         }
     }

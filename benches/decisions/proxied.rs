@@ -1,6 +1,7 @@
 //! Requests a second through Envoy, with and without the rate limit filter.
 
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use http::Request;
@@ -104,9 +105,10 @@ pub async fn run(options: &Options) -> Result<()> {
     let (turns, time) = options.turns();
     for _ in 0..turns {
         for (site, samples) in &mut sites {
-            let before = site.cpu_times()?;
-            let (requests, after) = (site.load(Until::Time(time)).await?, site.cpu_times()?);
-            samples.push([requests, (after[0] - before[0]) / requests, (after[1] - before[1]) / requests]);
+            let (before, started) = (site.cpu_times()?, Instant::now());
+            let requests = site.load(Until::Time(time)).await?;
+            let (rate, after) = (requests / started.elapsed().as_secs_f64(), site.cpu_times()?);
+            samples.push([requests, rate, (after[0] - before[0]) / requests, (after[1] - before[1]) / requests]);
         }
     }
     print_head(
@@ -119,8 +121,8 @@ pub async fn run(options: &Options) -> Result<()> {
             let calls = server.metric("edgeward_calls_total{api=\"ratelimit\",result=\"admitted\"} ").await?;
             ensure!(calls as f64 >= column(0).sum(), "Envoy did not ask for every request");
         }
-        let [requests, envoy, limiter] = [0, 1, 2].map(|index| median(column(index).collect()));
-        println!("| {} | {:.0} | {envoy:.0} | {limiter:.1} |", site.name, requests / time.as_secs_f64());
+        let [rate, envoy, limiter] = [1, 2, 3].map(|index| median(column(index).collect()));
+        println!("| {} | {rate:.0} | {envoy:.0} | {limiter:.1} |", site.name);
     }
     Ok(())
 }
