@@ -211,7 +211,7 @@ impl Engine {
                 // Named only once it is locked, since people type their password into the name field.
                 let name = &|| CallerName::of_account(&account.folded);
                 let charged = Charged { key: step.key, cost: 1, name };
-                self.count(active, Met::by(rule, None), Ruling::refusal_by(rule), Some(charged));
+                self.count(active, Met::by(rule, None), Ruling::refusal_by(rule), || Some(charged));
             } else if rows().any(|(.., outcome)| outcome.verdict.refuses()) {
                 self.count_by_address(active, rule, request, Ruling::refusal_by(rule));
             } else if !is_admitted {

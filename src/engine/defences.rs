@@ -126,12 +126,14 @@ impl Engine {
     }
 
     pub(super) fn count_by_address(&self, active: &Active, rule: &Rule, request: &Request<'_>, ruling: Ruling) {
-        let mut key = self.key_for("caller", &rule.domain, &rule.name);
-        // A login and a sign-up may share a name.
-        key.push(rule.when.paths.first().map_or("", |path| path.text()));
-        request.ip.into_iter().for_each(|ip| push_address(ip, rule.ipv6_prefix, &mut |part| _ = key.push(part)));
         let name = &|| CallerName::of_address(request.ip, rule.ipv6_prefix);
-        self.count(active, Met::by(rule, None), ruling, Some(Charged { key: key.finish(), cost: 1, name }));
+        self.count(active, Met::by(rule, None), ruling, || {
+            let mut key = self.key_for("caller", &rule.domain, &rule.name);
+            // A login and a sign-up may share a name.
+            key.push(rule.when.paths.first().map_or("", |path| path.text()));
+            request.ip.into_iter().for_each(|ip| push_address(ip, rule.ipv6_prefix, &mut |part| _ = key.push(part)));
+            Some(Charged { key: key.finish(), cost: 1, name })
+        });
     }
 
     fn plan_proof(&self, challenge: &ChallengeRule, attempt: &Attempt<'_>, defence: &mut Defence<'_>) -> bool {

@@ -130,9 +130,9 @@ impl Engine {
         let mut parts = self.key_for(kind, &rule.domain, &rule.name);
         match spec.resolve(request, |part| _ = parts.push(part)) {
             Keyed::Yes => return Ok(Some(parts)),
-            Keyed::Skip => self.count(active, Met::by(rule, request.label), Ruling::Skipped, None),
+            Keyed::Skip => self.count(active, Met::by(rule, request.label), Ruling::Skipped, || None),
             Keyed::Refuse(fact) => {
-                self.count(active, Met::by(rule, request.label), Ruling::refusal_by(rule), None);
+                self.count(active, Met::by(rule, request.label), Ruling::refusal_by(rule), || None);
                 if !rule.shadow {
                     return Err(Cause::MissingFact(fact));
                 }

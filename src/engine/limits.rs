@@ -180,12 +180,8 @@ impl Engine {
             let Some(request) = request_at(descriptor) else { continue };
             let cost = if let Op::Rate(_, RateOp::Take(cost)) = step.op { cost } else { 1 };
             let name = &|| CallerName::of_key(source.key(), request, &layers.facts);
-            self.count(
-                active,
-                Met::by(source.rule(), request.label),
-                ruling,
-                Some(Charged { key: step.key, cost, name }),
-            );
+            let charged = || Some(Charged { key: step.key, cost, name });
+            self.count(active, Met::by(source.rule(), request.label), ruling, charged);
         }
         decision.lease = plan.lease.and_then(|id| self.issue(id, executed.degraded, leased));
 

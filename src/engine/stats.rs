@@ -120,7 +120,14 @@ impl Engine {
         _ = self.watcher.set(watcher);
     }
 
-    pub(super) fn count(&self, active: &Active, met: Met<'_>, ruling: Ruling, charged: Option<Charged<'_>>) {
+    /// `charged` runs only if there is a watcher.
+    pub(super) fn count<'a>(
+        &self,
+        active: &Active,
+        met: Met<'_>,
+        ruling: Ruling,
+        charged: impl FnOnce() -> Option<Charged<'a>>,
+    ) {
         let stats = active.stats_at(met.number);
         if let Some(result) = ["admitted", "refused", "shadow_refused", "skipped"].get(ruling as usize) {
             let (label, counters) = stats.counters(met.label);
@@ -132,7 +139,7 @@ impl Engine {
         }
         if let Some(watcher) = self.watcher.get() {
             let rule = stats.name.get_or_init(|| RuleName { domain: met.domain.into(), rule: met.name.into() }.into());
-            watcher.saw(&Sighting { number: met.number, rule, ruling, charged });
+            watcher.saw(&Sighting { number: met.number, rule, ruling, charged: charged() });
         }
     }
 

@@ -102,15 +102,16 @@ impl Engine {
                 counted.found.as_ref().map_or_else(|| sent.clone(), |found| found.counted(sent).collect())
             };
             let caller = &|| CallerName::of_facts(entries(), &domain.layers.facts);
-            let mut key = counted.rates[0].key;
-            if !domain.tree.is_exact && self.watcher.get().is_some() {
-                // The reference's keys change with each window.
-                let mut parts = self.key_for("caller", &domain.name, name);
-                entries().into_iter().for_each(|(key, value)| _ = parts.push(key).push(value));
-                key = parts.finish();
-            }
-            let charged = Charged { key, cost: counted.cost, name: caller };
-            self.count(active, Met { number, domain: &domain.name, name, label: None }, ruling, Some(charged));
+            self.count(active, Met { number, domain: &domain.name, name, label: None }, ruling, || {
+                let mut key = counted.rates[0].key;
+                if !domain.tree.is_exact {
+                    // The reference's keys change with each window.
+                    let mut parts = self.key_for("caller", &domain.name, name);
+                    entries().into_iter().for_each(|(key, value)| _ = parts.push(key).push(value));
+                    key = parts.finish();
+                }
+                Some(Charged { key, cost: counted.cost, name: caller })
+            });
         }
         if let Some(sink) = &settings.sink {
             (is_over && settings.shadow_mode).then(|| sink.shadowed_call());
