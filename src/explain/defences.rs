@@ -11,7 +11,7 @@ pub fn effect_of(
     request: &Request<'_>,
     submission: &Submission<'_>,
     layers: &Layers,
-    counted: impl FnOnce(&Request<'_>) -> Result<Effect, Unreadable>,
+    counted: impl FnOnce(&Submitted<'_>) -> Result<Effect, Unreadable>,
 ) -> Effect {
     // ext_authz is told no more than these.
     let names = ["ip", "method", "path", "host", "upgrade"];
@@ -26,16 +26,17 @@ pub fn effect_of(
             format!("the field {} is not {}", any_of([name.as_str()]), any_of(values.iter().map(String::as_str)))
         }
     };
-    let effect = Submitted::new(request, submission).miss_of(rule);
-    let effect =
-        effect.and_then(|miss| miss.map_or_else(|| counted(request), |miss| Ok(Effect::None { reason: reason(miss) })));
+    let sent = Submitted::new(request, submission);
+    let effect = sent
+        .miss_of(rule)
+        .and_then(|miss| miss.map_or_else(|| counted(&sent), |miss| Ok(Effect::None { reason: reason(miss) })));
     effect.unwrap_or_else(|unreadable| Effect::Refuses { reason: unreadable.to_string() })
 }
 
-pub fn keys_of(login: &LoginRule, request: &Request<'_>, submission: &Submission<'_>) -> Result<Effect, Unreadable> {
+pub fn keys_of(login: &LoginRule, sent: &Submitted<'_>) -> Result<Effect, Unreadable> {
     let mut keys = Vec::new();
     if let Some(rule) = &login.account {
-        match rule.source.read(submission, None, rule.fold_accents)? {
+        match sent.account(&rule.source, rule.fold_accents)? {
             Some(account) => keys.push(CallerName::of_account(&account.folded)),
             None if rule.may_be_missing => {}
             None => {
@@ -50,7 +51,7 @@ pub fn keys_of(login: &LoginRule, request: &Request<'_>, submission: &Submission
             }
         }
     }
-    keys.extend(login.per_ip.and(request.ip).map(|ip| CallerName::of_address(Some(ip), login.rule.ipv6_prefix)));
+    keys.extend(login.per_ip.and(sent.request.ip).map(|ip| CallerName::of_address(Some(ip), login.rule.ipv6_prefix)));
     Ok(match keys[..] {
         [] => Effect::Skips { reason: "the request has no account or address to be counted by".into() },
         _ => Effect::Counts { keys: keys.iter().map(CallerName::to_string).collect() },

@@ -95,11 +95,11 @@ pub fn explain(domain: &Domain, question: &Question<'_>) -> Explanation {
             (None, AnyRule::Limit(limit)) => limited(&limit.key),
             (None, AnyRule::Ceiling(ceiling)) => limited(&ceiling.key),
             (None, AnyRule::Login(login)) => {
-                effect_of(&login.rule, request, &submission, layers, |request| keys_of(login, request, &submission))
+                effect_of(&login.rule, request, &submission, layers, |sent| keys_of(login, sent))
             }
-            (None, AnyRule::Signup(signup)) => {
-                effect_of(&signup.rule, request, &submission, layers, |request| Ok(keyed(&signup.key, request, layers)))
-            }
+            (None, AnyRule::Signup(signup)) => effect_of(&signup.rule, request, &submission, layers, |sent| {
+                Ok(keyed(&signup.key, sent.request, layers))
+            }),
         };
         let Rule { name, at, shadow, .. } = any.rule();
         Finding {
