@@ -51,11 +51,10 @@ impl<'a> Needs<'a> {
             unlocking.chain([&login.outcome.failure, &login.outcome.success])
         });
         let keys = layers.keyed_rules().flat_map(|(_, key)| &key.facts);
-        let compared = layers.conditions().flat_map(|when| &when.facts).map(|values| &values.fact);
+        let compared = layers.conditions().flat_map(Condition::facts_read);
         let costs =
             limits.iter().filter_map(|limit| if let Cost::Fact(fact) = &limit.cost { Some(fact) } else { None });
-        let mut used: HashSet<_> = keys.chain(compared).chain(costs).map(String::as_str).collect();
-        used.extend(layers.conditions().any(|when| when.upgrade.is_some()).then_some("upgrade"));
+        let used = keys.chain(costs).map(String::as_str).chain(compared).collect();
         let ttl = layers.concurrency.all().iter().map(|ceiling| ceiling.ttl).min();
         Self {
             domain,
@@ -77,10 +76,7 @@ impl<'a> Needs<'a> {
     /// Unlike `uses`, without logins and sign-ups: ext_authz is told their facts anyway.
     pub(super) fn is_limited_by(&self, fact: &str) -> bool {
         let of_rules = self.layers.keyed_rules().flat_map(|(rule, _)| std::iter::once(&rule.when).chain(&rule.unless));
-        let compares = |when: &Condition| {
-            when.facts.iter().any(|values| values.fact == fact) || (fact == "upgrade" && when.upgrade.is_some())
-        };
-        of_rules.chain(self.layers.block.all()).any(compares)
+        of_rules.chain(self.layers.block.all()).flat_map(Condition::facts_read).any(|read| read == fact)
             || self.layers.keyed_rules().any(|(_, key)| key.facts.iter().any(|own| own == fact))
     }
 
