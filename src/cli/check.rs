@@ -35,7 +35,7 @@ impl Check {
         let options = LoadOptions { merge_domains: self.merge_domains, as_reference: true, ..LoadOptions::default() };
         let path = self.path.or(self.policy).unwrap_or_default();
         let source = if self.ratelimit { PolicySource::Runtime(path, options) } else { PolicySource::Path(path) };
-        let policy = source.load(&source.read()?)?;
+        let policy = source.policy()?;
         let remarks = policy.remarks.iter().map(|remark| format!("{remark}\n"));
         let domains = policy.domains().map(|domain| {
             let in_tree = domain.tree.limits().map(|limit| limit.path.as_str());

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 
-use crate::policy::{Domain, Policy, presets};
+use crate::policy::{Domain, Policy};
 use crate::reload::PolicySource;
 
 #[derive(clap::Args)]
@@ -18,13 +18,9 @@ pub struct Chosen {
     domain: Option<String>,
 }
 
-pub fn load(source: &PolicySource) -> anyhow::Result<Policy> {
-    Ok(source.load(&source.read()?)?)
-}
-
 impl Chosen {
     pub fn policy(&self) -> anyhow::Result<Policy> {
-        load(&self.policy.clone().map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path))
+        Ok(PolicySource::path_or_built_in(self.policy.clone()).policy()?)
     }
 
     /// For commands whose output would not show that `--policy` was forgotten.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::chosen::{Chosen, load};
+use super::chosen::Chosen;
 use crate::clock::Millis;
 use crate::policy::{Policy, parse_duration};
 use crate::reload::PolicySource;
@@ -54,7 +54,7 @@ impl Replay {
     pub fn run(self) -> anyhow::Result<()> {
         self.chosen.announce_default();
         let new = self.trial(self.chosen.policy()?)?;
-        let old = self.against.clone().map(|path| self.trial(load(&PolicySource::Path(path))?).context("--against"));
+        let old = self.against.clone().map(|path| self.trial(PolicySource::Path(path).policy()?).context("--against"));
         let old = old.transpose()?;
         let mut progress = Progress::of(&self.logs);
         let logs = self.open_logs(&progress.bytes)?;

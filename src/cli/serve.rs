@@ -12,7 +12,7 @@ use super::redis::RedisFlags;
 use crate::app::{App, Settings};
 use crate::clock::Clock;
 use crate::grpc::{ClientIpFrom, ConnectionAge, DEFAULT_MAX_CONNECTIONS, GrpcSettings, TlsSettings};
-use crate::policy::{parse_duration, presets};
+use crate::policy::parse_duration;
 use crate::reload::PolicySource;
 use crate::store::{DEFAULT_MAX_KEYS, StateSettings, StoreSettings};
 use crate::telemetry::DEFAULT_MAX_SERIES;
@@ -106,7 +106,7 @@ impl Serve {
         let max = Some(self.max_connection_age).filter(|age| !age.is_zero());
         let connection_age = ConnectionAge { max, ..ConnectionAge::default() };
         let settings = Settings {
-            policy: self.policy.map_or_else(|| PolicySource::Text(presets::BUILT_IN.into()), PolicySource::Path),
+            policy: PolicySource::path_or_built_in(self.policy),
             listen: self.listen,
             http: self.http,
             grpc: GrpcSettings {

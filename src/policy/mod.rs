@@ -32,10 +32,10 @@ pub use self::syntax::{
     Kind, Node, Notice, Parsed, Severity, SourceFile, format_duration, format_period, parse_documents, parse_duration,
     read_sources,
 };
+use crate::limit::MAX_DURATION;
 
 /// The JSON Schema of a policy, for editors. A test holds it to the loader.
 pub const SCHEMA: &str = include_str!("policy.schema.json");
-use crate::limit::MAX_DURATION;
 
 pub struct Domain {
     pub name: Arc<str>,

@@ -17,7 +17,7 @@ pub use self::record::{LoadError, LoadRecord};
 use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::grpc::xds::{self, XdsSettings};
-use crate::policy::{Domain, LoadOptions, Notice, Policy, Severity, SourceFile, read_sources};
+use crate::policy::{Domain, LoadOptions, Notice, Policy, Severity, SourceFile, presets, read_sources};
 use crate::proxy::Needs;
 use crate::stats::{Event, Stats};
 use crate::telemetry::{Metrics, catalog};
@@ -42,6 +42,14 @@ pub enum PolicySource {
 }
 
 impl PolicySource {
+    pub fn path_or_built_in(path: Option<PathBuf>) -> Self {
+        path.map_or_else(|| Self::Text(presets::BUILT_IN.into()), Self::Path)
+    }
+
+    pub fn policy(&self) -> Result<Policy, Notice> {
+        self.load(&self.read()?)
+    }
+
     pub fn read(&self) -> Result<Vec<SourceFile>, Notice> {
         match self {
             Self::Text(text) => Ok(vec![SourceFile::new(self.name(), text)]),
