@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::lacks::Has;
 use super::observer::ByKey;
 use super::report::{Caller, rules_of, top_callers};
-use super::run::{Refusals, Run};
+use super::run::{Finished, Refusals, Run};
 
 /// What one policy alone refuses.
 #[derive(Default)]
@@ -64,10 +64,10 @@ impl Comparison {
         }
     }
 
-    pub fn report(&self, new: &Run<'_>, old: &Run<'_>, has: Has<'_>, top: usize) -> Change {
+    pub fn report(&self, new: &Finished, old: &Finished, has: Has<'_>, top: usize) -> Change {
         let unknown = rules_of(old, has, 0).into_iter().filter(|rule| rule.result.is_none());
         Change {
-            refused_before: old.figures.totals.refused,
+            refused_before: old.totals.refused,
             newly_refused: self.alone[0].report(new, has, top),
             no_longer_refused: self.alone[1].report(old, has, top),
             not_replayed_before: unknown.map(|rule| rule.name).collect(),
@@ -85,7 +85,7 @@ impl Alone {
         }
     }
 
-    fn report(&self, run: &Run<'_>, has: Has<'_>, top: usize) -> Difference {
+    fn report(&self, run: &Finished, has: Has<'_>, top: usize) -> Difference {
         let rules = rules_of(run, has, 0).into_iter().filter_map(|rule| {
             let (requests, callers) = self.rules.get(&rule.number)?;
             let counts = callers.iter().map(|(key, count)| (*key, *count)).collect();

@@ -1,6 +1,7 @@
 //! Runs the real engine over access logs, on the logs' own clock. docs/tuning.md is the manual.
 
 mod change;
+mod clerk;
 mod figures;
 mod filters;
 mod lacks;
@@ -66,12 +67,13 @@ pub async fn replay(
         requests += 1;
     }
     for run in &mut runs {
-        run.finish().await?;
+        run.drain().await?;
     }
     comparison.take_from(&mut runs);
+    let runs = runs.into_iter().map(Run::finish).collect::<anyhow::Result<Vec<_>>>()?;
 
     let has = |fact: &str| timeline.reading.has(fact, columns);
-    let totals = runs[0].figures.totals;
+    let totals = runs[0].totals;
     Ok(Report {
         domain,
         requests,

@@ -10,7 +10,7 @@ use super::lacks::{self, Has, Lack};
 use super::log::Reading;
 use super::observer::Observer;
 use super::peaks::{Peaks, suggestion};
-use super::run::Run;
+use super::run::Finished;
 use crate::explain::{AnyRule, tree_terms};
 use crate::policy::Domain;
 use crate::store::Key;
@@ -96,7 +96,7 @@ fn result_of(figures: &RuleFigures, observer: &Observer, top: usize) -> RuleResu
     }
 }
 
-pub fn rules_of(run: &Run<'_>, has: Has<'_>, top: usize) -> Vec<RuleReport> {
+pub fn rules_of(run: &Finished, has: Has<'_>, top: usize) -> Vec<RuleReport> {
     let report = |number: u32, (name, kind, shadow), enforces, lacks: Vec<Lack>| {
         let is_replayed = lacks.iter().all(|lack| !lack.is_fatal);
         let result = is_replayed.then(|| result_of(&run.figures.rules[number as usize], &run.filters.observer, top));

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Trial;
+use super::clerk::{Clerk, Totals};
 use super::figures::Figures;
 use super::filters::{Checked, Filters};
 use super::log::Record;
@@ -65,9 +66,15 @@ enum Event<'c> {
     Open(Box<Visit<'c>>),
 }
 
-pub struct Run<'c> {
+pub struct Finished {
     pub filters: Filters,
     pub figures: Figures,
+    pub totals: Totals,
+}
+
+pub struct Run<'c> {
+    pub filters: Filters,
+    clerk: Clerk,
     /// The requests that have had their answer, with what refused them, until someone takes them.
     pub answered: Vec<(u64, Refusals)>,
     clock: ManualClock,
@@ -82,15 +89,16 @@ impl<'c> Run<'c> {
     pub async fn start(trial: Trial) -> Result<Self> {
         let clock = ManualClock::at(0);
         let filters = Filters::start(trial, clock.clock()).await?;
-        let (queues, figures) = filters.with_domain(|domain| {
+        let started = filters.with_domain(|domain| {
             let queued = || domain.layers.limits.all().iter().filter(|limit| limit.queue > 0);
             // A wait ends at 80% of the timeout, which the generator fits to the longest queue.
             let time = queued().map(|limit| limit.timeout_for_queue()).max().unwrap_or(0) * 8 / 10;
             let queues = queued().map(|limit| (limit.rule.number, Patience { length: limit.queue, time }));
-            (queues.collect(), Figures::new(&domain.layers, filters.block_number))
+            Some((queues.collect(), Clerk::start(&domain.layers, filters.block_number)))
         });
+        let (queues, clerk) = started.context("the policy does not have that domain")?;
         let (answered, events, lines) = Default::default();
-        Ok(Self { filters, figures, answered, clock, events, lines, queues })
+        Ok(Self { filters, clerk: clerk?, answered, clock, events, lines, queues })
     }
 
     pub async fn arrive(&mut self, number: u64, record: &Rc<Record<'c>>) -> Result<()> {
@@ -114,11 +122,16 @@ impl<'c> Run<'c> {
     }
 
     /// Lets those who still wait have their answer, and the open streams end.
-    pub async fn finish(&mut self) -> Result<()> {
+    pub async fn drain(&mut self) -> Result<()> {
         while !self.events.is_empty() {
             self.next_event().await?;
         }
         Ok(())
+    }
+
+    pub fn finish(self) -> Result<Finished> {
+        let (figures, totals) = self.clerk.finish()?;
+        Ok(Finished { filters: self.filters, figures, totals })
     }
 
     async fn next_event(&mut self) -> Result<()> {
@@ -168,7 +181,7 @@ impl<'c> Run<'c> {
         let rulings = self.filters.observer.take();
         if visit.since.is_none() {
             visit.since = Some(self.clock.now());
-            rulings.iter().for_each(|ruled| self.figures.meet(ruled, visit.number, self.clock.now()));
+            rulings.iter().for_each(|ruled| self.clerk.meet(ruled, visit.number, self.clock.now()));
         }
         visit.rulings.truncate(visit.passed_limits.unwrap_or(0));
         visit.rulings.extend(rulings);
@@ -186,9 +199,9 @@ impl<'c> Run<'c> {
                 return;
             }
         }
-        self.figures.answer(&visit);
+        self.clerk.answer(&visit);
         self.answered.push((visit.number, visit.refusals().collect()));
-        if visit.lease.is_some() || visit.attempt.is_some() || self.figures.awaits_end(&visit) {
+        if visit.lease.is_some() || visit.attempt.is_some() || self.clerk.awaits_end(&visit) {
             self.keep_open(Box::new(visit));
         }
     }
@@ -213,7 +226,7 @@ impl<'c> Run<'c> {
     }
 
     async fn end(&mut self, visit: Visit<'c>) -> Result<()> {
-        self.figures.end(&visit, self.clock.now());
+        self.clerk.end(&visit, self.clock.now());
         if let Some(lease) = &visit.lease {
             self.filters.release(&visit.record, lease).await?;
         }
