@@ -201,3 +201,15 @@ async fn a_flood_of_new_keys_frees_no_lock_and_no_refused_caller() {
     }
     assert!((MAX_KEYS / 2..=MAX_KEYS).contains(&kept), "{kept} keys of the flood are kept");
 }
+
+#[tokio::test]
+async fn a_key_takes_no_memory_once_its_last_lease_is_released() {
+    let store = open(None, Some(&ManualClock::at(START)), 100).await;
+    let acquire = |id| step(1, Op::Lease(LeaseOp::Acquire { id, max: 2, ttl: MINUTE }));
+    let release = |id| step(1, Op::Lease(LeaseOp::Release { id }));
+    for (next, open_before, keys_after) in
+        [(acquire(1), 0, 1), (acquire(2), 1, 1), (release(1), 2, 1), (release(2), 1, 0), (acquire(3), 0, 1)]
+    {
+        assert_eq!((run(&store, &[next]).await[0].used, store.keys_in_memory()), (open_before, keys_after));
+    }
+}

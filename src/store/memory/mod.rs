@@ -86,6 +86,10 @@ impl MemoryStore {
                 let entry = shard.entries.at_mut(position);
                 step.op.apply(&mut entry.state, now, outcome);
                 entry.keep(outcome, now);
+                // Most keys hold one short stream at a time, and would leave an empty set for the sweeper.
+                if matches!(step.op, Op::Lease(_)) && outcome.reset == 0 {
+                    shard.entries.remove(position);
+                }
             }
         }
         (outcomes, now)
