@@ -22,6 +22,7 @@ mod ticket;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{mem, thread};
 
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
@@ -72,6 +73,14 @@ impl Active {
 
     fn stats_at(&self, number: u32) -> &RuleStats {
         self.stats[number as usize].get_or_init(Box::default)
+    }
+}
+
+impl Drop for Active {
+    /// The last to let go of an old policy is often a call, and a large one takes milliseconds to free.
+    fn drop(&mut self) {
+        let parts = (mem::take(&mut self.policy), mem::take(&mut self.stats));
+        _ = thread::Builder::new().spawn(move || drop(parts));
     }
 }
 

@@ -135,12 +135,8 @@ impl Reloader {
     /// Never returns for a source that can change.
     pub async fn run(self: Arc<Self>, loaded: Vec<SourceFile>, waiting: oneshot::Sender<()>) {
         if let PolicySource::Xds { server, holds_up_start, .. } = &self.source {
-            let mut waiting = holds_up_start.then_some(waiting);
-            let apply = |files: Vec<SourceFile>| {
-                let applied = self.apply(&files).map_err(|error| error.to_string());
-                self.record(&applied);
-                applied.inspect(|()| waiting = None)
-            };
+            let (this, waiting) = (&self, &Mutex::new(holds_up_start.then_some(waiting)));
+            let apply = |files| async move { this.reload(Ok(files)).await.inspect(|()| *waiting.lock() = None) };
             xds::follow(XdsSettings::clone(server), apply).await
         }
         self.record.lock().loaded(&loaded, self.clock.now());
@@ -168,17 +164,21 @@ impl Reloader {
                 continue;
             }
             seen = found.clone();
-            let this = self.clone();
-            let reloaded = match found {
-                Ok(files) => off_thread(move || this.apply(&files)).await,
-                Err(error) => Err(error),
-            };
-            self.record(&reloaded);
-            match reloaded {
+            match self.reload(found).await {
                 Ok(()) => tracing::info!("the policy was reloaded"),
                 Err(error) => tracing::error!("the policy in force stays, since the new one is faulty: {error}"),
             }
         }
+    }
+
+    async fn reload(self: &Arc<Self>, found: Result<Vec<SourceFile>, String>) -> Result<(), String> {
+        let this = self.clone();
+        let reloaded = match found {
+            Ok(files) => off_thread(move || this.apply(&files)).await,
+            Err(error) => Err(error),
+        };
+        self.record(&reloaded);
+        reloaded
     }
 
     fn apply(&self, files: &[SourceFile]) -> Result<(), Notice> {
@@ -187,6 +187,7 @@ impl Reloader {
         log_remarks(&policy);
         self.engine.set_policy(policy)?;
         self.record.lock().loaded(files, self.clock.now());
+        self.count_load();
         Ok(())
     }
 
@@ -197,7 +198,6 @@ impl Reloader {
             self.stats.iter().for_each(|stats| stats.count(Event::LoadError));
             self.failed.increment(1);
         } else {
-            self.count_load();
             self.succeeded.increment(1);
         }
     }

@@ -1,5 +1,7 @@
 //! The xDS client, against a management server of the test's own.
 
+use std::future::ready;
+
 use edgeward::grpc::xds::{XdsSettings, XdsTls, follow};
 use edgeward::policy::SourceFile;
 use envoy_types::pb::google::protobuf::value::Kind;
@@ -24,9 +26,11 @@ struct Follower {
 impl Follower {
     fn start(settings: XdsSettings) -> Self {
         let (sender, taken) = unbounded_channel();
-        let apply = move |files: Vec<SourceFile>| match files.iter().any(|file| file.name == "bad") {
-            true => Err("bad: not this one".to_owned()),
-            false => sender.send(files).map_err(|error| error.to_string()),
+        let apply = move |files: Vec<SourceFile>| {
+            ready(match files.iter().any(|file| file.name == "bad") {
+                true => Err("bad: not this one".to_owned()),
+                false => sender.send(files).map_err(|error| error.to_string()),
+            })
         };
         Self { taken, _task: AbortOnDropHandle::new(tokio::spawn(async move { follow(settings, apply).await })) }
     }

@@ -15,6 +15,7 @@ use envoy_types::pb::google::protobuf::value::Kind;
 use envoy_types::pb::google::protobuf::{Struct, Value};
 use envoy_types::pb::google::rpc::Status;
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tonic::metadata::MetadataKey;
 
@@ -47,11 +48,14 @@ pub struct XdsTls {
 }
 
 /// Hands each version of the rules to `apply`, and tells the server whether it was taken or why not.
-pub async fn follow(settings: XdsSettings, mut apply: impl FnMut(Vec<SourceFile>) -> Result<(), String> + Send) -> ! {
+pub async fn follow<F: Future<Output = Result<(), String>>>(
+    settings: XdsSettings,
+    apply: impl Fn(Vec<SourceFile>) -> F,
+) -> ! {
     let mut pause = FIRST_PAUSE;
     loop {
         let began = Instant::now();
-        let Err(error) = subscribe(&settings, &mut apply).await;
+        let Err(error) = subscribe(&settings, &apply).await;
         // A server that answers and then hangs up must not be called in a tight loop.
         if began.elapsed() > LONGEST_PAUSE {
             pause = FIRST_PAUSE;
@@ -63,9 +67,9 @@ pub async fn follow(settings: XdsSettings, mut apply: impl FnMut(Vec<SourceFile>
     }
 }
 
-async fn subscribe(
+async fn subscribe<F: Future<Output = Result<(), String>>>(
     settings: &XdsSettings,
-    apply: &mut (impl FnMut(Vec<SourceFile>) -> Result<(), String> + Send),
+    apply: &impl Fn(Vec<SourceFile>) -> F,
 ) -> anyhow::Result<Infallible> {
     // Each stream begins without a version: a server that has restarted may reuse one for other rules.
     let mut request =
@@ -83,10 +87,11 @@ async fn subscribe(
     let mut responses =
         client.max_decoding_message_size(MAX_RESPONSE_BYTES).stream_aggregated_resources(call).await?.into_inner();
     while let Some(response) = responses.message().await? {
-        let version = response.version_info;
-        let files: Result<Vec<_>, _> = response.resources.iter().map(resource::as_file).collect();
+        let (version, resources) = (response.version_info, response.resources);
+        let files: Result<Vec<_>, _> =
+            spawn_blocking(move || resources.iter().map(resource::as_file).collect()).await?;
         request.response_nonce = response.nonce;
-        match files.and_then(&mut *apply) {
+        match async { apply(files?).await }.await {
             Ok(()) => {
                 tracing::info!(?version, "took the rules from xDS");
                 (request.version_info, request.error_detail) = (version, None);
