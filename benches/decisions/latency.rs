@@ -1,13 +1,11 @@
-//! How long a caller waits: alone, and at a fixed rate of arrivals.
+//! How long a caller waits who is the only one.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use futures_util::StreamExt;
+use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use futures_util::stream::FuturesUnordered;
 use memchr::memmem;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -16,43 +14,11 @@ use crate::driver::{Client, Until, closed_loop};
 use crate::floor::{Errand, round_trip};
 use crate::process::{DRIVER_CORE, SERVER_CORE, pin_self};
 use crate::server::{Product, Server, exchange};
-use crate::work::{Work, descriptor_rules};
-use crate::{Options, cpu, median, print_head};
-
-const TICK: Duration = Duration::from_millis(1);
-/// An open loop that has this many calls outstanding has overrun its server.
-const MAX_OUTSTANDING: usize = 100_000;
-
-fn microseconds(since: Instant) -> f64 {
-    since.elapsed().as_secs_f64() * 1e6
-}
-
-pub async fn run(options: &Options) -> Result<()> {
-    alone(options).await?;
-    print_head(
-        "Arrivals at half the server's own peak",
-        &["Work", "Server", "Calls a second", "p50, ms", "p99, ms", "p99.9, ms"],
-    );
-    for work in [Work::one_limit(false), Work::one_limit(true)] {
-        for product in options.products(work.on_redis) {
-            let rate = cpu::measure(&[(product.clone(), &work)], options).await?[0].rate / 2.0;
-            let reloading = (product == Product::Edgeward).then_some(true);
-            for reloads in [false].into_iter().chain(reloading) {
-                let server = Server::start(&product, &work).await?;
-                let mut times = open_loop(&server, &work, rate, 3 * options.time(), reloads).await?;
-                times.sort_by(f64::total_cmp);
-                let [p50, p99, p999] =
-                    [0.5, 0.99, 0.999].map(|share| times[(times.len() as f64 * share) as usize] / 1e3);
-                let name = if reloads { "edgeward, reloading each second" } else { product.name() };
-                println!("| {} | {name} | {rate:.0} | {p50:.2} | {p99:.2} | {p999:.2} |", work.name);
-            }
-        }
-    }
-    Ok(())
-}
+use crate::work::Work;
+use crate::{Options, median, microseconds, print_head};
 
 /// A round trip is timed twice: in a bare loop, where caches stay warm and no core sleeps, and as a part of a call.
-async fn alone(options: &Options) -> Result<()> {
+pub async fn run(options: &Options) -> Result<()> {
     let (in_memory, on_redis) = (Work::one_limit(false), Work::one_limit(true));
     let mut cases = Vec::new();
     for work in [&on_redis, &in_memory] {
@@ -114,36 +80,4 @@ async fn script_call_of(redis: SocketAddr, decide: impl AsyncFn() -> Result<()>)
     let start = memmem::find(&log, b"*6\r\n$7\r\nEVALSHA").context("the slow log has no script call")?;
     let length = memmem::find(&log[start..], b"127.0.0.1:").context("the slow log names no client")?;
     Ok(log[start..start + length - b"$15\r\n".len()].to_vec())
-}
-
-/// Each millisecond sends the calls that have come due, whether or not earlier ones were answered.
-async fn open_loop(server: &Server, work: &Work, rate: f64, time: Duration, reloads: bool) -> Result<Vec<f64>> {
-    let client = &Client::connect(server.address).await?;
-    closed_loop(8, Until::Calls(work.requests.len()), async |turn| client.perform(work, turn).await).await?;
-    let (started, mut ticks) = (Instant::now(), tokio::time::interval(TICK));
-    let (mut outstanding, mut times, mut sent, mut edits) = (FuturesUnordered::new(), Vec::new(), 0, 0);
-    while started.elapsed() < time || !outstanding.is_empty() {
-        tokio::select! {
-            Some(answered) = outstanding.next() => times.push(answered?),
-            _ = ticks.tick() => {
-                let now = Instant::now();
-                while (sent as f64) < (now - started).min(time).as_secs_f64() * rate {
-                    outstanding.push(async move { client.perform(work, sent).await.map(|()| microseconds(now)) });
-                    sent += 1;
-                }
-                ensure!(outstanding.len() < MAX_OUTSTANDING, "the server does not keep up");
-                if reloads && (now - started).as_secs() >= edits {
-                    edits += 1;
-                    // A write can wait for the disk for milliseconds, which the driver must not.
-                    let (file, text) = (server.policy_file.clone(), descriptor_rules(true, 10 + edits as usize));
-                    tokio::spawn(tokio::fs::write(file, text));
-                }
-            }
-        }
-    }
-    if reloads {
-        ensure!(server.metric("edgeward_policy_reloads_total{result=\"success\"} ").await? > 0, "nothing was reloaded");
-    }
-    server.ensure_exact().await?;
-    Ok(times)
 }

@@ -2,6 +2,7 @@
 //!
 //! Linux only. The server runs on the first core; this driver, Redis and Envoy's client on the second.
 
+mod arrivals;
 mod chart;
 mod cpu;
 mod driver;
@@ -17,7 +18,7 @@ mod work;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -29,6 +30,7 @@ enum Part {
     Cpu,
     Rules,
     Latency,
+    Reload,
     Memory,
     Envoy,
     Engine,
@@ -106,6 +108,10 @@ fn main() -> Result<()> {
         }
         if wants(Part::Latency) {
             latency::run(&options).await?;
+            arrivals::against_peers(&options).await?;
+        }
+        if wants(Part::Reload) {
+            arrivals::across_reloads(&options).await?;
         }
         if wants(Part::Memory) {
             memory::run(&options).await?;
@@ -120,6 +126,10 @@ fn main() -> Result<()> {
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+fn microseconds(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e6
 }
 
 fn print_head(title: &str, columns: &[&str]) {
