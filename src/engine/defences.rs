@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::proof::REMEMBERED_FOR;
 use super::refusal::{Cause, Refusal};
 use super::stats::{Charged, Met, Ruling};
-use super::{Active, Engine, Gap, group_of, key_per, placement_of};
+use super::{Active, Engine, Gap, SIGNUP_KEY, group_of, key_per, placement_of};
 use crate::credentials::{Account, FieldName, Unreadable};
 use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp, Tag};
 use crate::policy::{
@@ -232,7 +232,7 @@ impl Engine {
     ) -> Result<(), Cause<'a>> {
         let acquire = |max, ttl| Op::Lease(LeaseOp::Acquire { id: attempt.id, max, ttl });
         let unchallenged = signup.unchallenged().filter(|_| !is_proved);
-        if let Some(parts) = self.resolve_key(active, "signup", &signup.rule, &signup.key, attempt.sent.request)? {
+        if let Some(parts) = self.resolve_key(active, SIGNUP_KEY, &signup.rule, &signup.key, attempt.sent.request)? {
             for rate in &signup.rates {
                 let key = key_per(&parts, rate.period);
                 defence.add(Purpose::Signup, key, acquire(rate.limit, rate.period.length()), false);
@@ -242,7 +242,7 @@ impl Engine {
             }
         } else if let Some((0, _)) = unchallenged {
             // A challenge for everyone needs no count, so a missing address does not lift it.
-            let key = unchallenged_key(self.key_for("signup", &signup.rule.domain, &signup.rule.name));
+            let key = unchallenged_key(self.key_for(SIGNUP_KEY, &signup.rule.domain, &signup.rule.name));
             defence.add(Purpose::Unchallenged, key, acquire(0, 1), false);
         }
         self.plan_surge(signup.challenge.as_ref().filter(|_| !is_proved), false, defence);

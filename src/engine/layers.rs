@@ -9,7 +9,7 @@ use super::refusal::{Cause, Refusal};
 use super::release::Leased;
 use super::stats::{Met, Ruling};
 use super::ticket::new_id;
-use super::{Active, Engine, Gap, group_of, key_per, placement_of};
+use super::{Active, CEILING_KEY, Engine, Gap, LIMIT_KEY, group_of, key_per, placement_of};
 use crate::limit::{LeaseOp, MAX_COST, Op, RateOp, Tag};
 use crate::policy::{ConcurrencyRule, KeySpec, Keyed, Layers, LimitRule, Request, Rule};
 use crate::store::{Key, KeyParts, Placement, Step};
@@ -96,7 +96,7 @@ impl Engine {
             self.resolve_key(active, kind, rule, spec, request).map_err(|cause| refusal(cause, Some(&rule.refuse)))
         };
         for limit in layers.limits.candidates(request).filter(|limit| limit.rule.applies_to(request)) {
-            let Some(parts) = key_of("limit", &limit.rule, &limit.key)? else { continue };
+            let Some(parts) = key_of(LIMIT_KEY, &limit.rule, &limit.key)? else { continue };
             let op = if limit.charge_after {
                 plan.lease.get_or_insert_with(new_id);
                 RateOp::NeedBalance
@@ -110,7 +110,7 @@ impl Engine {
             }
         }
         for ceiling in layers.concurrency.candidates(request).filter(|ceiling| ceiling.rule.applies_to(request)) {
-            let Some(parts) = key_of("ceiling", &ceiling.rule, &ceiling.key)? else { continue };
+            let Some(parts) = key_of(CEILING_KEY, &ceiling.rule, &ceiling.key)? else { continue };
             let op =
                 LeaseOp::Acquire { id: *plan.lease.get_or_insert_with(new_id), max: ceiling.max, ttl: ceiling.ttl };
             plan.add(descriptor, Source::Ceiling(ceiling), parts.finish(), Op::Lease(op), placement_of(&ceiling.rule));

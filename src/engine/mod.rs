@@ -31,7 +31,7 @@ use tokio_util::task::TaskTracker;
 pub use self::authorize::{Authorization, AuthzCall, MAX_WAITING_FOR_ONE_COUNT};
 pub use self::call::{Call, CallError, Decision, Descriptor, Standing, Status};
 pub use self::counts::{AccountQuery, Cleared, Count, Counting, KeyQuery, Query};
-pub use self::deadline::Deadline;
+pub use self::deadline::{CHECK_TIMEOUT, Deadline, longest_wait};
 use self::descriptors::Descriptors;
 pub use self::descriptors::{DescriptorSettings, HitSink, Hits};
 use self::events::Events;
@@ -52,6 +52,11 @@ use crate::telemetry::Metrics;
 
 /// No caller waits for a report, so it may take longer than a decision.
 const REPORT_TIME: Duration = Duration::from_secs(2);
+
+// Kinds of key that both the calls and the admin API make. They are part of the stored format.
+const LIMIT_KEY: &str = "limit";
+const CEILING_KEY: &str = "ceiling";
+const SIGNUP_KEY: &str = "signup";
 
 /// The policy in force, and what is kept for each of its rules.
 struct Active {

@@ -4,6 +4,7 @@ use super::descriptors::{self, FACTS};
 use super::paths;
 use super::text::{TYPES, indent, quote, quote_all, seconds};
 use super::{Jwks, Needs, Tokens, Wiring};
+use crate::engine::CHECK_TIMEOUT;
 use crate::policy::Origin;
 
 pub const MAX_BODY: usize = 16384;
@@ -162,11 +163,12 @@ rate_limits:
 }
 
 fn ext_authz(wiring: &Wiring) -> Filter {
+    let timeout = seconds(CHECK_TIMEOUT);
     let fields = format!(
         r#"transport_api_version: V3
 grpc_service:
   envoy_grpc: {{cluster_name: edgeward}}
-  timeout: 2s
+  timeout: {timeout}
   initial_metadata: [{{key: x-client-ip, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}}]
 failure_mode_allow: {}
 status_on_error: {{code: ServiceUnavailable}}

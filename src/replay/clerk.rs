@@ -9,6 +9,7 @@ use std::{io, mem};
 use anyhow::anyhow;
 
 use super::figures::{Figures, Happening, Note};
+use super::filters::Filters;
 use super::observer::Ruled;
 use super::run::Visit;
 use crate::clock::Millis;
@@ -28,6 +29,21 @@ enum AtEnd {
     ReleaseIfFailed,
 }
 
+impl AtEnd {
+    fn by_rule(layers: &Layers, last_number: u32) -> Vec<Self> {
+        let mut at_end = vec![Self::Nothing; last_number as usize + 1];
+        for rule in AnyRule::all(layers) {
+            at_end[rule.rule().number as usize] = match rule {
+                AnyRule::Limit(limit) if limit.charge_after => Self::Charge(limit.cost.clone()),
+                AnyRule::Limit(_) | AnyRule::Login(_) => Self::Nothing,
+                AnyRule::Ceiling(_) => Self::Release,
+                AnyRule::Signup(_) => Self::ReleaseIfFailed,
+            };
+        }
+        at_end
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub refused: u64,
@@ -45,17 +61,10 @@ pub struct Clerk {
 }
 
 impl Clerk {
-    pub fn start(layers: &Layers, last_number: u32) -> io::Result<Self> {
-        let mut at_end = vec![AtEnd::Nothing; last_number as usize + 1];
-        for rule in AnyRule::all(layers) {
-            at_end[rule.rule().number as usize] = match rule {
-                AnyRule::Limit(limit) if limit.charge_after => AtEnd::Charge(limit.cost.clone()),
-                AnyRule::Limit(_) | AnyRule::Login(_) => AtEnd::Nothing,
-                AnyRule::Ceiling(_) => AtEnd::Release,
-                AnyRule::Signup(_) => AtEnd::ReleaseIfFailed,
-            };
-        }
-        let mut figures = Figures::new(layers, last_number);
+    pub fn start(filters: &Filters) -> io::Result<Self> {
+        let last = filters.block_number;
+        let (at_end, mut figures) =
+            filters.with_domain(|domain| (AtEnd::by_rule(&domain.layers, last), Figures::new(&domain.layers, last)));
         let (batches, received) = mpsc::sync_channel::<Vec<Note>>(BATCHES_AHEAD);
         let adding = thread::Builder::new().spawn(move || {
             received.into_iter().flatten().for_each(|note| figures.add(note));

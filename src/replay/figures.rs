@@ -57,6 +57,7 @@ pub struct RuleFigures {
     pub callers: ByKey<CallerFigures>,
 }
 
+#[derive(Default)]
 pub struct Figures {
     /// By the number of the rule.
     pub rules: Vec<RuleFigures>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Trial;
 use super::clerk::{Clerk, Totals};
@@ -12,11 +12,11 @@ use super::filters::{Checked, Filters};
 use super::log::Record;
 use super::observer::{ByKey, Rulings};
 use crate::clock::{ManualClock, Millis};
-use crate::engine::{MAX_WAITING_FOR_ONE_COUNT, Ruling};
+use crate::engine::{CHECK_TIMEOUT, MAX_WAITING_FOR_ONE_COUNT, Ruling, longest_wait};
 use crate::store::Key;
 
 /// As in the service, behind the generated configuration's timeout for ext_authz.
-const BUSY_LINE: Patience = Patience { length: MAX_WAITING_FOR_ONE_COUNT, time: 1_600 };
+const BUSY_LINE: Patience = Patience { length: MAX_WAITING_FOR_ONE_COUNT, time: longest_wait(CHECK_TIMEOUT) };
 const BUSY_PAUSE: Millis = 20;
 
 /// The numbers of the rules that refused a request, each with the caller's key.
@@ -89,16 +89,15 @@ impl<'c> Run<'c> {
     pub async fn start(trial: Trial) -> Result<Self> {
         let clock = ManualClock::at(0);
         let filters = Filters::start(trial, clock.clock()).await?;
-        let started = filters.with_domain(|domain| {
+        let queues = filters.with_domain(|domain| {
             let queued = || domain.layers.limits.all().iter().filter(|limit| limit.queue > 0);
-            // A wait ends at 80% of the timeout, which the generator fits to the longest queue.
-            let time = queued().map(|limit| limit.timeout_for_queue()).max().unwrap_or(0) * 8 / 10;
-            let queues = queued().map(|limit| (limit.rule.number, Patience { length: limit.queue, time }));
-            Some((queues.collect(), Clerk::start(&domain.layers, filters.block_number)))
+            // The generator fits the timeout to the longest queue.
+            let time = longest_wait(queued().map(|limit| limit.timeout_for_queue()).max().unwrap_or(0));
+            queued().map(|limit| (limit.rule.number, Patience { length: limit.queue, time })).collect()
         });
-        let (queues, clerk) = started.context("the policy does not have that domain")?;
+        let clerk = Clerk::start(&filters)?;
         let (answered, events, lines) = Default::default();
-        Ok(Self { filters, clerk: clerk?, answered, clock, events, lines, queues })
+        Ok(Self { filters, clerk, answered, clock, events, lines, queues })
     }
 
     pub async fn arrive(&mut self, number: u64, record: &Rc<Record<'c>>) -> Result<()> {

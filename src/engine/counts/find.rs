@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::{AccountQuery, Counting, KeyQuery, Query, Target};
 use crate::credentials::{Account, fold_account};
 use crate::engine::defences::unchallenged_key;
-use crate::engine::{Engine, RuleName, key_per, placement_of};
+use crate::engine::{CEILING_KEY, Engine, LIMIT_KEY, RuleName, SIGNUP_KEY, key_per, placement_of};
 use crate::limit::{AttemptOp, Caller, LeaseOp, Op, Quota, RateOp};
 use crate::policy::{CallerName, Domain, Entry, KeySpec, Keyed, LoginRule, Policy, Request, Rule, Scope};
 use crate::store::{Key, KeyParts, Step};
@@ -145,7 +145,7 @@ impl Engine {
         let acquire = |max, ttl| Op::Lease(LeaseOp::Acquire { id: 0, max, ttl });
         let keyed = |kind, rule, spec| self.key_of_caller(domain, (kind, rule, spec), query, request);
         for limit in layers.limits.all().iter().filter(|limit| limit.rule.name == query.rule) {
-            found.push(keyed("limit", &limit.rule, &limit.key).map(|(parts, caller)| {
+            found.push(keyed(LIMIT_KEY, &limit.rule, &limit.key).map(|(parts, caller)| {
                 let rate = |&(quota, fallback): &(Quota, _)| {
                     let (key, op) = (key_per(&parts, quota.period), Op::Rate(quota, RateOp::NeedBalance));
                     let mut target = target(&limit.rule, &caller, Counting::Requests, key, op);
@@ -156,13 +156,13 @@ impl Engine {
             }));
         }
         for ceiling in layers.concurrency.all().iter().filter(|ceiling| ceiling.rule.name == query.rule) {
-            found.push(keyed("ceiling", &ceiling.rule, &ceiling.key).map(|(parts, caller)| {
+            found.push(keyed(CEILING_KEY, &ceiling.rule, &ceiling.key).map(|(parts, caller)| {
                 let op = acquire(ceiling.max, ceiling.ttl);
                 vec![target(&ceiling.rule, &caller, Counting::OpenStreams, parts.finish(), op)]
             }));
         }
         for signup in layers.signups.all().iter().filter(|signup| signup.rule.name == query.rule) {
-            found.push(keyed("signup", &signup.rule, &signup.key).map(|(parts, caller)| {
+            found.push(keyed(SIGNUP_KEY, &signup.rule, &signup.key).map(|(parts, caller)| {
                 let rates = signup.rates.iter().map(|rate| (rate.period, acquire(rate.limit, rate.period.length())));
                 let limits = rates.map(|(period, op)| (Counting::Signups, key_per(&parts, period), op));
                 let unchallenged = signup.unchallenged().map(|(most, within)| {
