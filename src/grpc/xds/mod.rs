@@ -91,7 +91,11 @@ async fn subscribe<F: Future<Output = Result<(), String>>>(
         let files: Result<Vec<_>, _> =
             spawn_blocking(move || resources.iter().map(resource::as_file).collect()).await?;
         request.response_nonce = response.nonce;
-        match async { apply(files?).await }.await {
+        let applied = match files {
+            Ok(files) => apply(files).await,
+            Err(message) => Err(message),
+        };
+        match applied {
             Ok(()) => {
                 tracing::info!(?version, "took the rules from xDS");
                 (request.version_info, request.error_detail) = (version, None);

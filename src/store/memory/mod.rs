@@ -87,6 +87,7 @@ impl MemoryStore {
                 step.op.apply(&mut entry.state, now, outcome);
                 entry.keep(outcome, now);
                 // Most keys hold one short stream at a time, and would leave an empty set for the sweeper.
+                // An emptied meter must stay, since it remembers its time, as it does in Redis.
                 if matches!(step.op, Op::Lease(_)) && outcome.reset == 0 {
                     shard.entries.remove(position);
                 }
